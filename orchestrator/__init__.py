@@ -1,0 +1,1 @@
+"""busbw: run nccl-tests across a GPU cluster, and name the part that is slow."""
