@@ -1,0 +1,157 @@
+"""From the error lines and transports of a log to its causes, root cause first."""
+
+import re
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from orchestrator.logs.records import Diagnosis, Log, LogRun
+from orchestrator.logs.secrets import quotable
+from orchestrator.logs.signatures import Weight, fix_for, signature_of
+from orchestrator.logs.transports import Host, Line, merge, mismatches, transport_faults
+
+_HOST = re.compile(
+    r"(?<![\w.-])([\w.-]++): Test \w+ ?(?:failure|\()|\.\. ([\w.-]+) pid \d+:|error: ([\w.-]+): tasks? \d"
+    r"|\[([A-Za-z][\w.-]*):\d+[]:]|connect to host ([\w.-]+)|resolve hostname ([\w.-]+)"
+)
+_NIC = re.compile(r"(?:\bhca |\bon dev |HCA \d+ '|NET/IB ?: (?=\w+:\d+ ))(\w+)")
+_PEER = re.compile(r"(?:\bpeer|[Cc]onnect to) ([\w.:%-]+)<\d+>")
+# Most lines that are not NCCL's are chatter. Only those with one of these words go through the signatures.
+_TROUBLE = re.compile(
+    r"error|fail|fault|fatal|unable|not |invalid|denied|timeout|exited|signal|kill|assert|cancelled"
+    r"|terminat|mismatch|as root|ssh: |execve|unexpected|fallen|no space"
+)
+_LONGEST = 1000
+
+
+class Sign(NamedTuple):
+    weight: Weight
+    line: Line
+    cause: str | None
+    host: str | None
+    fatal: bool = True
+
+
+@dataclass(slots=True)
+class Episode:
+    """The evidence from the start of one run to the start of the next, which may have other settings."""
+
+    run: LogRun | None = None
+    hosts: dict[str, Host] = field(default_factory=dict)
+    signs: dict[tuple[str | None, Weight, str | None], Sign] = field(default_factory=dict)
+
+    def note(self, number: int, line: str, message: str, host: str | None = None) -> None:
+        """Keeps the first line of each kind from each host."""
+        message = message[:_LONGEST]
+        if host is None and not _TROUBLE.search(message.lower()):
+            return
+        if (signature := signature_of(message)) and signature.weight is not Weight.HARMLESS:
+            host = host or _first_group(_HOST, line[:_LONGEST])
+            cause, weight, _ = signature
+            sign = Sign(weight, Line(number, line[:_LONGEST]), cause, host, weight is not Weight.LASTING)
+            self.signs.setdefault((cause, weight, host), sign)
+
+    def add(self, cause: str, line: Line) -> None:
+        """A cause that the table shows, on no host in particular."""
+        self.signs.setdefault((cause, Weight.LASTING, None), Sign(Weight.LASTING, line, cause, None, False))
+
+    def survived(self) -> None:
+        """The run has reached its footer, so no error so far was fatal."""
+        if self.signs:
+            self.signs = {key: sign for key, sign in self.signs.items() if _outlasts(sign)}
+
+    def judge(self) -> list[Sign]:
+        """The signs that stand, best explanation first."""
+        signs = sorted(self.signs.values(), key=_order)
+        finished = self.run is not None and self.run.complete
+        if not finished:
+            signs += [Sign(Weight.FATAL, line, cause, host) for cause, host, line in mismatches(self.hosts)]
+            signs = _with_lone_host(sorted(map(_fatal_if_flap, signs), key=_order))
+        if signs and signs[0].weight <= Weight.LASTING and signs[0].fatal:
+            signs = [sign for sign in signs if sign.weight <= Weight.LASTING]
+        elif first_crash := min((sign.line.number for sign in signs if _is_crash(sign)), default=None):
+            signs = [s for s in signs if s.weight is not Weight.DOUBTFUL or s.line.number < first_crash]
+        if self.hosts:
+            several = len(self.hosts) > 1 or (self.run is not None and len(self.run.hosts) > 1)
+            faults = transport_faults(self.hosts, several)
+            signs += [Sign(Weight.HARMLESS, line, cause, host, False) for cause, host, line in faults]
+        return signs
+
+
+def _outlasts(sign: Sign) -> bool:
+    return sign.weight is Weight.LASTING or sign.cause == "gpu-error"
+
+
+def _order(sign: Sign) -> tuple[bool, bool, int, int]:
+    # NCCL's first warning is the cause. A lost link ranks with the fatal errors that it brings about.
+    weight = max(sign.weight, Weight.LASTING)
+    return (
+        sign.cause != "non-mpi-build",
+        not sign.fatal and sign.cause != "data-corruption",
+        weight,
+        sign.line.number,
+    )
+
+
+def _fatal_if_flap(sign: Sign) -> Sign:
+    return sign._replace(fatal=True) if sign.cause == "link-flap" else sign
+
+
+def _is_crash(sign: Sign) -> bool:
+    """An unnamed error that surely ended its rank, so that its peers' complaints say nothing."""
+    return sign.weight is Weight.ERROR and bool(
+        re.search(r"(?i)(cuda|hip) failure|signal|segm", sign.line.text)
+    )
+
+
+def _with_lone_host(signs: list[Sign]) -> list[Sign]:
+    """The loader and MPI do not name their host. If the failures that follow name just one, that is it."""
+    named = {sign.host for sign in signs if sign.host and not re.search("Terminated|Killed", sign.line.text)}
+    if len(named) != 1:
+        return signs
+    (host,) = named
+    return [sign._replace(host=sign.host or host) if sign.fatal else sign for sign in signs]
+
+
+def _first_group(pattern: re.Pattern[str], text: str) -> str | None:
+    found = pattern.search(text)
+    return found[found.lastindex or 0] if found else None
+
+
+def conclude(log: Log, episodes: list[Episode]) -> None:
+    """Fills in the transports, the causes and the first error."""
+    by_cause: dict[str, list[Sign]] = {}
+    for episode in episodes:
+        signs = episode.judge() if episode.signs or episode.hosts else []
+        for sign in signs:
+            if sign.cause:
+                by_cause.setdefault(sign.cause, []).append(sign)
+        errors = [sign for sign in signs if sign.fatal]
+        if errors and not errors[0].cause and not log.first_error and _failed(episode, errors[0], log):
+            log.first_error, log.first_error_host = quotable(errors[0].line.text), errors[0].host
+        for name, host in episode.hosts.items():
+            if log.transports.setdefault(name, host.transport) is not host.transport:
+                merge(log.transports[name], host.transport)
+    causes = [_diagnosis(cause, signs) for cause, signs in by_cause.items()]
+    log.causes = sorted(causes, key=lambda each: (each.cause != "non-mpi-build", not each.fatal))
+
+
+def _failed(episode: Episode, sign: Sign, log: Log) -> bool:
+    """Beside a run that finished, only a definite error counts: job scripts say "error" freely."""
+    unfinished = not episode.run.complete if episode.run else not log.runs
+    return unfinished or (episode.run is not None and sign.weight is Weight.ERROR)
+
+
+def _diagnosis(cause: str, signs: list[Sign]) -> Diagnosis:
+    first = next((sign for sign in signs if sign.host), signs[0])
+    text = first.line.text
+    return Diagnosis(
+        cause=cause,
+        host=first.host,
+        line=quotable(text),
+        line_number=first.line.number,
+        fix=fix_for(cause),
+        nic=_first_group(_NIC, text),
+        peer=_first_group(_PEER, text),
+        hosts=tuple({sign.host: None for sign in signs if sign.host}),
+        fatal=any(sign.fatal for sign in signs),
+    )

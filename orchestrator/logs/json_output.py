@@ -1,0 +1,125 @@
+"""The reader for the JSON that nccl-tests writes with -J."""
+
+import re
+from typing import Any
+
+from orchestrator.errors import InputError
+from orchestrator.logs.diagnosis import Episode, conclude
+from orchestrator.logs.records import Log, LogRun, Rank, Row, Unread
+from orchestrator.logs.runs import collective_of, nccl_version
+from orchestrator.logs.secrets import is_setting
+from orchestrator.logs.transports import Host, Line
+
+_OPENING = re.compile(
+    r'\s*\{\s*"(?:version"\s*:\s*\d+\s*,\s*"(?:start_time|args)|start_time|args|nccl_version)"'
+)
+_PER_ITERATION = {"i_min": "min_us", "i_max": "max_us", "i_p99": "p99_us", "i_cv": "cv_pct"}
+
+
+def is_json_output(start: str) -> bool:
+    return bool(_OPENING.match(start))
+
+
+def read_json(file: str, text: str) -> Log:
+    from pydantic_core import from_json
+
+    # A killed run leaves its JSON unfinished, perhaps in the middle of a number.
+    whole_values = text[: max(text.rfind(","), text.rfind("}")) + 1]
+    try:
+        return _log(file, from_json(whole_values, allow_partial=True), text.count("\n") + 1)
+    except (ValueError, TypeError, AttributeError, LookupError, OverflowError) as error:
+        # Not the error's own words: they may quote the environment.
+        raise InputError(
+            f"{file}: starts like the JSON of nccl-tests -J, but is damaged. Give the run's text output instead."
+        ) from error
+
+
+def _log(file: str, data: dict[str, Any], last_line: int) -> Log:
+    run = _run(data)
+    log, episode = Log(file, [run]), Episode(run)
+    for result in data.get("results", []):
+        if "nwrong" in result.get("out_of_place", {}):
+            run.rows.append(_row(result))
+            run.cpu_time = "cpu_time" in result["out_of_place"]
+        else:
+            log.unread.append(Unread(last_line, "a result that breaks off before its figures"))
+    failed_checks = int(data.get("out_of_bounds", {}).get("count", 0))
+    if failed_checks or any(row.wrong or row.in_place_wrong for row in run.rows):
+        run.wrong_data = True
+        episode.add("data-corruption", Line(1, "the data check found wrong values"))
+    for error in filter(None, data.get("errors", [])):
+        episode.note(1, f"Test NCCL failure: {error}", f"Test NCCL failure: {error}")
+    if run.hosts:
+        pairs = (entry.partition("=") for entry in data.get("env", []))
+        host = episode.hosts[run.hosts[0]] = Host()
+        host.transport.settings = {name: value for name, _, value in pairs if is_setting(name)}
+    conclude(log, [episode])
+    return log
+
+
+def _run(data: dict[str, Any]) -> LogRun:
+    config = data.get("config", {})
+    # Misspelt before 2.17.9.
+    average = data.get("average_bus_bandwidth") or data.get("average_bus_bandwidith") or {}
+    bandwidth = average.get("bandwidth", average.get("bandwidith"))
+    program = (data.get("args") or [""])[0]
+    return LogRun(
+        collective=collective_of(program) if "_perf" in program else None,
+        ranks=_ranks(config),
+        complete=bandwidth is not None,
+        avg_busbw=None if bandwidth is None else float(bandwidth),
+        checked=bool(config["validation"]) if "validation" in config else None,
+        iters=_integer(config.get("iterations")),
+        warmup_iters=_integer(config.get("warmup_iters")),
+        nccl_version=nccl_version(int(data["nccl_version"])) if "nccl_version" in data else None,
+        line_number=1,
+    )
+
+
+def _ranks(config: dict[str, Any]) -> list[Rank]:
+    """The file lists each process's first GPU only; the rest follow it in order."""
+    each = min(int(config.get("nthreads", 1)) * int(config.get("ngpus", 1)), 1024)
+    return [
+        Rank(
+            rank=int(process["rank"]) + gpu,
+            group=_integer(process.get("group")),
+            host=str(process["hostname"]),
+            device=int(process["device"]) + gpu,
+            bus=None if gpu else process.get("device_hex"),
+            gpu_name=process.get("device_info"),
+            pid=_integer(process.get("pid")),
+        )
+        for process in config.get("devices", [])
+        if {"rank", "hostname", "device"} <= process.keys()
+        for gpu in range(each)
+    ]
+
+
+def _row(result: dict[str, Any]) -> Row:
+    return Row(
+        size_bytes=int(result["size"]),
+        count=_integer(result.get("count")),
+        type=result.get("type"),
+        redop=result.get("redop") or None,
+        root=_integer(result.get("root")),
+        **_half(result, "out_of_place", ""),
+        **_half(result, "in_place", "in_place_"),
+    )
+
+
+def _half(result: dict[str, Any], key: str, prefix: str) -> dict[str, Any]:
+    half, spread = result.get(key) or {}, result.get(f"{key}_per_iter", {})
+    if "nwrong" not in half:
+        return {}
+    figures = {
+        "time_us": float(half["time"] if "time" in half else half["cpu_time"]),
+        "algbw": float(half["alg_bw"]),
+        "busbw": float(half["bus_bw"]),
+        "wrong": _integer(half["nwrong"]),
+        **{name: float(spread[source]) for name, source in _PER_ITERATION.items() if source in spread},
+    }
+    return {prefix + name: value for name, value in figures.items()}
+
+
+def _integer(value: Any) -> int | None:
+    return None if value is None else int(value)

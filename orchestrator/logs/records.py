@@ -1,0 +1,131 @@
+"""What a log says, as plain data. What it does not say is None or empty."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+
+class Row(NamedTuple):
+    """One line of the results table. Figures are out-of-place unless named otherwise; GB/s and microseconds.
+
+    A named tuple, because there are millions and a dataclass takes several times as long to make.
+    """
+
+    size_bytes: int
+    count: int | None = None  # type: ignore[assignment]  # the log's name for it; hides tuple.count
+    type: str | None = None
+    redop: str | None = None
+    root: int | None = None
+    time_us: float = float("nan")
+    algbw: float = float("nan")
+    busbw: float = float("nan")
+    wrong: int | None = None
+    error: float | None = None  # the largest deviation, which nccl-tests printed before it counted `wrong`
+    i_min: float | None = None
+    i_max: float | None = None
+    i_p99: float | None = None
+    i_cv: float | None = None
+    in_place_time_us: float | None = None
+    in_place_algbw: float | None = None
+    in_place_busbw: float | None = None
+    in_place_wrong: int | None = None
+    in_place_error: float | None = None
+    in_place_i_min: float | None = None
+    in_place_i_max: float | None = None
+    in_place_i_p99: float | None = None
+    in_place_i_cv: float | None = None
+    timestamp: str | None = None
+
+
+class Rank(NamedTuple):
+    rank: int
+    group: int | None = None
+    host: str | None = None
+    device: int | None = None
+    bus: str | None = None
+    gpu_name: str | None = None
+    pid: int | None = None
+
+
+@dataclass(slots=True)
+class LogRun:
+    """One start of a test program."""
+
+    collective: str | None = None
+    ranks: list[Rank] = field(default_factory=list)
+    rows: list[Row] = field(default_factory=list)
+    complete: bool = False  # it reached its footer; the data check may still have failed
+    avg_busbw: float | None = None
+    wrong_data: bool = False
+    checked: bool | None = None  # whether the data was checked
+    iters: int | None = None
+    warmup_iters: int | None = None
+    tests_version: str | None = None
+    nccl_version: str | None = None
+    cpu_time: bool = False  # -C 1: the time columns hold CPU time
+    interleaved: bool = False  # other processes printed at once, unlabelled: a row may be another's
+    line_number: int = 0
+
+    @property
+    def hosts(self) -> list[str]:
+        """Distinct, in rank order."""
+        return list({rank.host: None for rank in self.ranks if rank.host})
+
+    @property
+    def group_size(self) -> int | None:
+        """The ranks that the table speaks of: those of the first rank's group."""
+        return sum(rank.group == self.ranks[0].group for rank in self.ranks) or None
+
+
+@dataclass(slots=True)
+class Transport:
+    """What one host's channels really used, from NCCL's INFO lines."""
+
+    p2p: bool = False
+    shm: bool = False
+    mnnvl: bool = False
+    collnet: bool = False
+    networks: set[str] = field(default_factory=set)
+    gdr: bool | None = None  # True if any network channel used it; None without a network channel
+    gdr_mixed: bool = False  # some channels with and some without, as when only receiving uses it
+    nics: list[str] = field(default_factory=list)  # those NCCL found usable
+    nics_used: list[str] = field(default_factory=list)  # those that carry a channel
+    settings: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Diagnosis:
+    """One cause. `host`, `nic` and `peer` are those of the telling line."""
+
+    cause: str
+    host: str | None
+    line: str
+    line_number: int
+    fix: str
+    nic: str | None = None
+    peer: str | None = None
+    hosts: tuple[str, ...] = ()  # every host that shows the cause, `host` first
+    fatal: bool = True  # False: a run goes on in spite of it, so it does not explain a crash or a hang
+
+
+class Unread(NamedTuple):
+    line_number: int
+    text: str
+
+
+@dataclass(slots=True)
+class Log:
+    file: str
+    runs: list[LogRun] = field(default_factory=list)
+    transports: dict[str, Transport] = field(default_factory=dict)
+    causes: list[Diagnosis] = field(default_factory=list)  # root cause first
+    first_error: str | None = None  # of a failure that no cause explains
+    first_error_host: str | None = None
+    unread: list[Unread] = field(default_factory=list)
+    labels: dict[str, Any] = field(default_factory=dict)  # from lines `# busbw {...}`
+
+    @property
+    def source(self) -> str:
+        """Where the figures come from: "simulated", "host-memory" or "gpu"."""
+        if self.labels.get("simulated"):
+            return "simulated"
+        return "host-memory" if self.labels.get("engine") == "probe-host" else "gpu"

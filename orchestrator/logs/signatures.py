@@ -1,0 +1,211 @@
+"""The wordings that give a cause away, and the usual fix for each cause.
+
+To teach busbw a new wording, add a line to SIGNATURES. The first pattern that matches a line wins.
+"""
+
+import re
+from enum import IntEnum
+from functools import cache, lru_cache
+from typing import NamedTuple
+
+
+class Weight(IntEnum):
+    """What a line is worth as an explanation, most first."""
+
+    FATAL = 0  # stops a run; forgotten if the run finishes after all
+    LASTING = 1  # counts even in a run that finishes
+    DOUBTFUL = 2  # like FATAL, but a rank also says this when its peer has died of something else
+    ERROR = 3  # a failure that we have no name for
+    SUMMARY = 4  # says that something failed, and little about what
+    VICTIM = 5  # follows from a failure elsewhere
+    HARMLESS = 6
+
+
+class Signature(NamedTuple):
+    cause: str | None
+    weight: Weight
+    pattern: str
+
+
+FATAL, LASTING, DOUBTFUL, ERROR, SUMMARY, VICTIM, HARMLESS = Weight
+
+# "with error 12", then "status=12", then "status=IBV_WC_RETRY_EXC_ERR(12)". The hints that follow mislead.
+_COMPLETION = r"Got (?:completion|CQE).{{0,200}}?(?:error |status[= ](?:\w+ ?\()?)(?:{})\b".format
+_MODIFY_QP = r"ibv_modify_qp failed"
+_CONNECT = (
+    r"(?:[Cc]onnect to \S+ (?:failed|returned)|socket\w*Connect\w*:? |Call to connect (?:returned|failed))"
+)
+
+SIGNATURES = [
+    Signature(*entry)
+    for entry in [
+        (None, HARMLESS, r"Failed to open libibverbs|NET/(?:Plugin|OFI).*(?:[Uu]sing internal|Only EFA)"),
+        (None, HARMLESS, r"NET/IB ?: (?:No device found|Unable to open device)|Could not find: libnccl"),
+        (None, HARMLESS, r"Got .{0,20}event.*(?:client rereg|port active|GID table|communication establ)"),
+        (None, HARMLESS, r"NUMA auto balancing|Missing \"iommu=pt\"|, retrying"),
+        (None, HARMLESS, r"error initializing an OpenFabrics|to see all help / error messages"),
+        ("missing-library", FATAL, r"error while loading shared libraries|symbol lookup error: "),
+        ("missing-library", FATAL, r"version [`'][\w.]+' not found \(required by"),
+        ("cuda-driver-mismatch", FATAL, r"driver version is insufficient|[Dd]river/library version mismatch"),
+        (
+            "cuda-driver-mismatch",
+            FATAL,
+            r"unsupported display driver / cuda driver|forward compatibility was",
+        ),
+        ("cuda-driver-mismatch", FATAL, r"PTX was compiled with an unsupported|requires a newer CUDA driver"),
+        ("cuda-driver-mismatch", FATAL, r"CUDA driver is a stub library|Cuda failure (?:35|803|804)\b"),
+        ("fabric-manager", FATAL, r"system not yet initialized|Cuda failure 802\b"),
+        (
+            "fabric-manager",
+            FATAL,
+            r"Failed to bind NVLink SHARP|nvls\.cc:\d+ .{0,60}Cuda failure (?!2 |'out of)",
+        ),
+        ("gpu-error", FATAL, r"uncorrectable (?:ECC|NVLink) error|fallen off the bus|GPU is lost"),
+        ("gpu-error", FATAL, r"GPU requires reset|Invalid access of peer GPU memory over nvlink"),
+        ("gpu-mapping", FATAL, r"invalid device ordinal|Duplicate GPU detected|Invalid number of GPUs"),
+        ("gpu-mapping", FATAL, r"Multiple Ranks are using the same GPU|no (?:CUDA|ROCm)-capable device is"),
+        ("shm-too-small", FATAL, r"Error while creating shared memory segment|failed to extend /dev/shm"),
+        ("shm-too-small", FATAL, r"(?:posix_fallocate|/dev/shm/nccl).{0,80}No space left on device"),
+        (
+            "memlock-limit",
+            FATAL,
+            r"ibv_(?:reg_mr\w*|create_[cq][qp]\w*) failed(?!.*(?:Bad addr|Invalid|not sup))",
+        ),
+        ("memlock-limit", FATAL, r"ibv_\w+\(.{0,200}failed.{0,100}max locked memory"),
+        ("link-flap", LASTING, r"async\w* (?:\w+ )?event.{0,80}port error|IBV_EVENT_PORT_ERR"),
+        ("acs-iommu", FATAL, _COMPLETION("4") + r"|Got completion.{0,200}local protection error"),
+        ("gid-index", FATAL, _MODIFY_QP + r".*local GID (?:fe80:|::(?:,|\s|$))"),
+        (
+            "gid-index",
+            FATAL,
+            _MODIFY_QP + r".{0,20}(?:No such device|Invalid argument|No data|Cannot assign)",
+        ),
+        ("gid-index", FATAL, r"ibv_query_gid\w* failed|" + _COMPLETION("12") + r".*localGid fe80:.*RoCE"),
+        ("rdma-unreachable", DOUBTFUL, _MODIFY_QP + r".{0,20}(?:timed out|unreachable|No route)"),
+        ("rdma-unreachable", DOUBTFUL, _COMPLETION("12")),
+        ("node-mismatch", FATAL, r"Mismatched NCCL version|socketFinalizeAccept: wrong type"),
+        ("node-mismatch", FATAL, r"Message truncated : received \d+ bytes instead of"),
+        (
+            "node-mismatch",
+            FATAL,
+            r"Attempted to connect incompatible devices|link type .{0,80}is incompatible",
+        ),
+        ("node-mismatch", LASTING, r"Detected mixed local Net device counts"),
+        ("socket-interface", FATAL, r"[Nn]o socket interface found|NET/Socket : no interface found"),
+        ("socket-interface", FATAL, r"No usable listening interface|neither AF_INET\(\d+\) nor AF_INET6"),
+        (
+            "socket-interface",
+            DOUBTFUL,
+            _CONNECT + r".*(?:refused|timed out|No route|unreachable|abort|exceeded)",
+        ),
+        (
+            "sharp-unavailable",
+            LASTING,
+            r"Cannot initialize CollNet|SHARP coll init error|Cannot create SHARP job",
+        ),
+        ("sharp-unavailable", LASTING, r"sharp_(?:create_job|get_job_data_len|coll_\w*init) failed"),
+        ("mpi-launch", FATAL, r"error occurred in MPI_Init|[Ff]atal error in (?:P?MPI|internal)_Init"),
+        (
+            "mpi-launch",
+            FATAL,
+            r"MPI_INIT (?:has )?failed|not built with SLURM's PMI|PMI2?_Init (?:failed|returned)",
+        ),
+        (
+            "mpi-launch",
+            FATAL,
+            r"unable to (?:launch the specified app|find the specified exec|reliably start)",
+        ),
+        ("mpi-launch", FATAL, r"not enough slots available|has detected an attempt to run as root"),
+        ("mpi-launch", FATAL, r"(?:orted|prted|mpirun|hydra_pmi_proxy): (?:command )?not found"),
+        (
+            "mpi-launch",
+            FATAL,
+            r"[Ii]nvalid MPI (?:plugin name|type)|Cannot create context for mpi/|execve\(\): ",
+        ),
+        ("mpi-launch", FATAL, r"unable to complete a TCP connection|HYDU_create_process.*execvp error"),
+        (
+            "mpi-launch",
+            DOUBTFUL,
+            r"Open MPI failed to TCP connect|MPI processes are unable to reach each other",
+        ),
+        ("mpi-launch", DOUBTFUL, r"Host key verification failed|Permission denied \(publickey"),
+        (
+            "mpi-launch",
+            DOUBTFUL,
+            r"ssh: (?:connect to host|Could not resolve)|received unexpected process identif",
+        ),
+        (
+            None,
+            VICTIM,
+            r"Connection (?:closed|reset) by|Broken pipe|remote process exited|" + _COMPLETION("5"),
+        ),
+        (
+            None,
+            VICTIM,
+            r"\[(?:Proxy \w+|Service thread|Rem Allocator)[^]]*\]|Proxy Call to rank|ncclProxy\w+",
+        ),
+        (
+            None,
+            VICTIM,
+            r"pid \d+: Test failure|(?:srun|slurmstepd\S*): error: .*(?:Terminated|Killed|Exited)",
+        ),
+        (None, VICTIM, r"CANCELLED AT|exited with non-zero status|BAD TERMINATION"),
+        (None, SUMMARY, r"Test NCCL failure|NCCL failure \S+:\d+"),
+        (None, ERROR, r"NCCL WARN |Test (?:CUDA|HIP) failure|Cuda failure|Test timeout|invalid option"),
+        (
+            None,
+            ERROR,
+            r"Segmentation fault|Bus error|exited on signal|oom.kill|command not found|\bAssertion\b",
+        ),
+        (None, SUMMARY, r"(?i:\berror:|\bfatal\b)|\bERROR\b|No such file or directory|Permission denied"),
+    ]
+]
+
+FIXES = {
+    "acs-iommu": "Turn ACS off on the PCIe bridges at every boot, and boot with iommu=pt. "
+    "A virtual machine needs ATS on the NIC.",
+    "gdr-unavailable": "Load nvidia-peermem, or use a driver and kernel with DMA-BUF. "
+    "If it is loaded, update NCCL and check that each GPU shares a PCIe switch with a NIC.",
+    "socket-fallback": "Install rdma-core or the network plugin, and check that the RDMA ports are up "
+    "and that /dev/infiniband is visible to the job.",
+    "socket-interface": "Set NCCL_SOCKET_IFNAME to an interface that every node has and can reach, "
+    "and open the firewall on it.",
+    "memlock-limit": "Make the locked-memory limit unlimited, also for the daemon that starts the job. "
+    "Check `ulimit -l` inside a job.",
+    "shm-too-small": "Enlarge /dev/shm (in Docker, --shm-size), and remove files that crashed jobs left there.",
+    "fabric-manager": "Start nvidia-fabricmanager in the driver's version. "
+    "If it was restarted, stop it, reset the GPUs and start it again.",
+    "gid-index": "With NCCL 2.21 or later, unset NCCL_IB_GID_INDEX. "
+    "Otherwise set it to a RoCE v2 entry that every node has.",
+    "rdma-unreachable": "Check the path between this host and its peer: cabling, routes, MTU and partition key. "
+    "If the rails are separate, set NCCL_CROSS_NIC=0.",
+    "link-flap": "Clean, reseat or replace the cable and transceivers of the port that went down.",
+    "non-mpi-build": "Rebuild nccl-tests with `make clean && make MPI=1`, "
+    "and use a launcher that matches its MPI library.",
+    "gpu-mapping": "Let every task see all GPUs of its node (no GPU binding), "
+    "and start no more ranks on a node than it has GPUs.",
+    "mpi-launch": "Get a small MPI program running the same way first. "
+    "Check srun's --mpi type, SSH without a password, the program's path and MPI's TCP interface.",
+    "missing-library": "Install the library on every node, or pass LD_LIBRARY_PATH on to the ranks.",
+    "cuda-driver-mismatch": "Update the driver, or build against a CUDA version that it supports.",
+    "node-mismatch": "Give all nodes the same NCCL, network plugin, settings and working NICs.",
+    "sharp-unavailable": "Check the SHARP aggregation manager and its quotas, or set NCCL_COLLNET_ENABLE=0.",
+    "data-corruption": "Repeat on other nodes. If the wrong values follow a node, drain it; "
+    "if they follow a size, update NCCL.",
+    "gpu-error": "Drain the host, look for Xid messages in its kernel log, and reset or replace the GPU.",
+}
+
+
+def fix_for(cause: str) -> str:
+    """The usual fix; empty for a cause that logs do not show."""
+    return FIXES.get(cause, "")
+
+
+@cache
+def _compiled() -> list[tuple[re.Pattern[str], Signature]]:
+    return [(re.compile(signature.pattern), signature) for signature in SIGNATURES]
+
+
+@lru_cache(maxsize=4096)
+def signature_of(message: str) -> Signature | None:
+    return next((signature for pattern, signature in _compiled() if pattern.search(message)), None)

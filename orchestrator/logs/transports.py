@@ -1,0 +1,169 @@
+"""Which transports each host used, from NCCL's INFO lines, and the faults that this alone shows."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from orchestrator.logs.records import Transport
+from orchestrator.logs.secrets import is_setting
+
+# A channel line must be whole: cut short, it would seem to lack its /GDRDMA.
+INFO = re.compile(
+    r"(?:Channel|Ring|CollNet) \d[^v]*+via (?:"
+    r"(?P<net>(?P<kind>NET|COLLNET)/(?P<name>[^/]+)/(?P<index>\d+)(?:\(\d+\))?"
+    r"(?P<gdr>/GDRDMA(?:\(\w+\))?)?(?:/Shared)?(?=\s))"
+    r"|(?P<mnnvl>P2P/MNNVL)|(?P<p2p>P2P)|(?P<shm>SHM|direct shared memory))"
+    r"|(?P<setting>(?P<variable>\w++) set (?:by environment )?to (?P<value>.*?)\.?\s*[\r\n])"
+    r"|NET/(?:IB\w*|Socket) ?: (?:Using (?P<nics>\[.*)[\r\n]"
+    r"|(?P<merged>Made virtual device \[(?P<merged_index>\d+)\] name=(?P<merged_name>\S+) ))"
+    r"|Using network (?P<network>[\w -]*\w)\s*[\r\n]"
+    r"|[NR]CCL version (?P<version>\d+\.\d+\.\d+)(?=[^\d.])"
+    r"|NET/[\w ]+: GPU Direct RDMA (?:\(\S+\) )?(?:(?P<gdr_disabled>Disabled)|(?P<gdr_enabled>Enabled)) for HCA"
+    r"|(?P<no_rdma>NET/IB ?: No device found|Failed to open libibverbs)"
+    r"|(?P<trouble>Detected mixed local Net|.{0,12}async\w* .{0,20}event)",
+    re.ASCII,
+)
+_NIC = re.compile(r"\[(\d+)\]([^\s:]+):")
+
+
+class Line(NamedTuple):
+    number: int
+    text: str
+
+
+@dataclass(slots=True)
+class Host:
+    """One host in one run: its transports, and the first line that showed each fact."""
+
+    transport: Transport = field(default_factory=Transport)
+    lines: dict[str, Line] = field(default_factory=dict)
+    network: str | None = None  # the one NCCL chose, whether or not a channel came to use it
+    version: str | None = None
+    devices: dict[str, dict[str, str]] = field(default_factory=dict)  # process -> index -> NIC
+
+    def note(self, found: re.Match[str], pid: str, number: int, text: str) -> None:
+        fact, transport = found.lastgroup or "", self.transport
+        if fact == "net":
+            fact = self._channel(found, pid)
+        elif fact in ("p2p", "shm", "mnnvl"):
+            setattr(transport, fact, True)
+            transport.p2p |= transport.mnnvl
+        elif fact == "setting" and is_setting(found["variable"]):
+            transport.settings[found["variable"]] = found["value"]
+        elif fact == "nics":
+            nics = dict(_NIC.findall(found["nics"]))
+            self.devices.setdefault(pid, {}).update(nics)
+            transport.nics += [nic for nic in dict.fromkeys(nics.values()) if nic not in transport.nics]
+        elif fact == "merged":
+            self.devices.setdefault(pid, {})[found["merged_index"]] = found["merged_name"]
+        elif fact in ("network", "version"):
+            setattr(self, fact, found[fact])
+        if fact not in self.lines:
+            self.lines[fact] = Line(number, text)
+
+    def _channel(self, found: re.Match[str], pid: str) -> str:
+        kind, name, index, gdr = found.group("kind", "name", "index", "gdr")
+        transport = self.transport
+        if kind == "COLLNET":
+            transport.collnet = True
+            return "collnet"
+        transport.networks.add(name)
+        _add_gdr(transport, gdr is not None)
+        if pid in self.devices and (device := self.devices[pid].get(index)):
+            transport.nics_used += [nic for nic in device.split("+") if nic not in transport.nics_used]
+        return "socket" if name == "Socket" else "rdma"
+
+    def line(self, *facts: str) -> Line:
+        return next(self.lines[fact] for fact in facts if fact in self.lines)
+
+    @property
+    def saw_channels(self) -> bool:
+        return bool(self.transport.networks or self.transport.p2p or self.transport.shm)
+
+
+def _add_gdr(transport: Transport, gdr: bool) -> None:
+    transport.gdr_mixed |= transport.gdr is (not gdr)
+    transport.gdr = transport.gdr or gdr
+
+
+def merge(into: Transport, other: Transport) -> None:
+    """Adds what the same host used in a later run."""
+    for flag in ("p2p", "shm", "mnnvl", "collnet", "gdr_mixed"):
+        setattr(into, flag, getattr(into, flag) or getattr(other, flag))
+    if other.gdr is not None:
+        _add_gdr(into, other.gdr)
+    into.networks |= other.networks
+    into.nics = list(dict.fromkeys(into.nics + other.nics))
+    into.nics_used = list(dict.fromkeys(into.nics_used + other.nics_used))
+    into.settings |= other.settings
+
+
+Fault = tuple[str, str, Line]  # cause, host, telling line
+
+
+def transport_faults(hosts: dict[str, Host], several_hosts: bool) -> Iterator[Fault]:
+    """What makes a run slow without making it fail. Hosts whose log gives the reason come first."""
+    yield from _missing_nics(hosts)
+    on_sockets = [name for name, host in hosts.items() if _on_sockets(host, several_hosts)]
+    if on_sockets and not any(_wants_sockets(hosts[name].transport) for name in on_sockets):
+        for name in sorted(on_sockets, key=lambda name: "no_rdma" not in hosts[name].lines):
+            yield "socket-fallback", name, hosts[name].line("no_rdma", "socket", "network")
+    without_gdr = [name for name, host in hosts.items() if _lacks_gdr(host, several_hosts)]
+    unasked = [name for name in without_gdr if not _wants_no_gdr(hosts[name].transport)]
+    # NCCL logs a setting only where it comes to read it, so one host may have to speak for all.
+    if unasked == without_gdr or any(host.transport.gdr for host in hosts.values()):
+        for name in sorted(unasked, key=lambda name: "gdr_disabled" not in hosts[name].lines):
+            yield "gdr-unavailable", name, hosts[name].line("gdr_disabled", "rdma")
+
+
+def _on_sockets(host: Host, several_hosts: bool) -> bool:
+    expected = several_hosts and host.network == "Socket" and not host.transport.mnnvl
+    return "socket" in host.lines or expected
+
+
+def _wants_sockets(transport: Transport) -> bool:
+    settings = transport.settings
+    return settings.get("NCCL_IB_DISABLE", "0") != "0" or settings.get("NCCL_NET", "").lower() == "socket"
+
+
+def _lacks_gdr(host: Host, several_hosts: bool) -> bool:
+    if "rdma" in host.lines:
+        return not host.transport.gdr
+    refused = "gdr_disabled" in host.lines and "gdr_enabled" not in host.lines
+    return refused and several_hosts and not host.saw_channels and host.network not in (None, "Socket")
+
+
+def _wants_no_gdr(transport: Transport) -> bool:
+    level = transport.settings.get("NCCL_NET_GDR_LEVEL")
+    return level in ("LOC", "0") or transport.settings.get("NCCL_IB_CUDA_SUPPORT") == "0"
+
+
+def _missing_nics(hosts: dict[str, Host]) -> Iterator[Fault]:
+    """Hosts that lack some of the NICs that most hosts have, though all were given the same list."""
+    lists = {name: host.transport for name, host in hosts.items() if host.transport.nics}
+    if len({len(transport.nics) for transport in lists.values()}) < 2:
+        return
+    if len({transport.settings.get("NCCL_IB_HCA") for transport in lists.values()}) > 1:
+        return
+    counts = Counter(frozenset(transport.nics) for transport in lists.values())
+    usual = max(counts, key=lambda nics: (counts[nics], len(nics)))
+    for name, transport in lists.items():
+        if set(transport.nics) < usual and hosts[name].network != "Socket":
+            yield "node-mismatch", name, hosts[name].line("nics")
+
+
+def mismatches(hosts: dict[str, Host]) -> Iterator[Fault]:
+    """Differences between hosts that stop a run, often without a word."""
+    yield from _odd_ones(hosts, "network", lambda host: host.network)
+    yield from _odd_ones(hosts, "version", lambda host: host.version)
+
+
+def _odd_ones(hosts: dict[str, Host], fact: str, value: Callable[[Host], str | None]) -> Iterator[Fault]:
+    counts = Counter(value(host) for host in hosts.values() if value(host))
+    if len(counts) > 1:
+        usual = max(counts, key=lambda each: (each != "Socket", counts[each]))
+        for name, host in hosts.items():
+            if value(host) not in (None, usual):
+                yield "node-mismatch", name, host.line(fact)
