@@ -1,0 +1,1 @@
+"""Users' files: the inventory and the suite."""

@@ -1,0 +1,299 @@
+"""The inventory: what exists, and how to launch there."""
+
+import difflib
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from orchestrator.config import hostlist
+from orchestrator.config.fields import (
+    Count,
+    EnvName,
+    EnvValue,
+    Hosts,
+    Line,
+    Section,
+    Several,
+    Switch,
+    as_list,
+    env_value,
+    one_of,
+    schema_of,
+    squash,
+)
+from orchestrator.config.hardware import Gpu, gpu_model, known_gpus
+from orchestrator.config.launcher import Command, LauncherSection, Simulate, Slurm
+from orchestrator.model import EngineName
+
+MAX_GPUS = 72
+Mistake = tuple[tuple[str | int, ...], str]
+
+
+def _nic_names(value: Any) -> tuple[str, ...]:
+    names = tuple(name for item in as_list(value) for name in str(item).replace(",", " ").split())
+    for name in names:
+        if not re.fullmatch(r"\w[\w.:-]{0,63}", name, re.ASCII):
+            raise ValueError(f"{name!r} is not a device name such as mlx5_0")
+    return names
+
+
+def _each_once(nics: tuple[str, ...]) -> tuple[str, ...]:
+    if len(set(nics)) < len(nics):
+        raise ValueError("names a NIC twice. List each once; GPUs share them in order")
+    return nics
+
+
+def _program_folder(path: str) -> str:
+    if not path or "=" in path:
+        raise ValueError("give the folder's path, which may not hold '='")
+    return path
+
+
+def _as_nccl_reads(env: dict[str, str]) -> dict[str, str]:
+    return {name: env_value(name, value) for name, value in env.items()}
+
+
+Nics = Annotated[
+    tuple[str, ...], BeforeValidator(_nic_names), AfterValidator(_each_once), schema_of("array", "string")
+]
+Engine = Annotated[EngineName, BeforeValidator(one_of("nccl-tests", "probe-gpu", "probe-host"))]
+ServiceLevel = Annotated[int, Field(ge=0, le=15)]
+
+
+class Nodes(Section):
+    """One kind of node."""
+
+    hosts: Hosts
+    gpu: Line | None = None
+    """The GPU model, such as H100-SXM."""
+    gpus: Annotated[int, Field(ge=0, le=MAX_GPUS)]
+    nics: Nics = ()
+    """In GPU order: GPU g uses nics[g * len(nics) // gpus]."""
+    nic_gbps: Annotated[float, Field(gt=0, le=100_000)] | None = None
+
+
+class Leaf(Section):
+    name: Line
+    hosts: Hosts
+    nics: Nics = ()
+    """Left out: every NIC of those hosts."""
+    uplinks: Count | None = None
+    """Links to the spines, each at nic_gbps."""
+
+
+class ServiceLevels(Section):
+    """The site's InfiniBand service levels with and without adaptive routing."""
+
+    adaptive: ServiceLevel
+    static: ServiceLevel
+
+
+class Fabric(Section):
+    adaptive_routing: Switch | None = None
+    """What the design calls for."""
+    service_levels: ServiceLevels | None = None
+    leaves: tuple[Leaf, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Kind:
+    """All the nodes that are built alike, and so may be compared."""
+
+    hosts: tuple[str, ...]
+    model: str | None  # the hardware table's key, or the name as typed
+    gpu: Gpu | None  # None for a model that we have no figures for
+    gpus: int
+    nics: tuple[str, ...]
+    nic_gbps: float | None
+
+    def nic_of(self, gpu: int) -> str | None:
+        """On nodes without GPUs, rank i uses NIC i."""
+        if not self.nics:
+            return None
+        return self.nics[gpu * len(self.nics) // self.gpus if self.gpus else gpu % len(self.nics)]
+
+    @cached_property
+    def lanes(self) -> dict[str | None, int]:
+        """The first GPU of each NIC that a GPU uses; without named NICs, {None: 0}."""
+        first: dict[str | None, int] = {}
+        for gpu in range(self.gpus or len(self.nics) or 1):
+            first.setdefault(self.nic_of(gpu), gpu)
+        return first
+
+    def __str__(self) -> str:
+        gpus = f"{self.gpus} x {self.model or 'GPU'}" if self.gpus else "no GPUs"
+        rate = f"{self.nic_gbps:g} Gb/s" if self.nic_gbps else "NIC"
+        return f"{gpus}, {len(self.nics) or 1} x {rate}" if self.nics or self.nic_gbps else gpus
+
+
+class Inventory(Section):
+    """A cluster: its nodes, its fabric, and how to launch there."""
+
+    name: Line = "cluster"
+    launcher: LauncherSection = Slurm()
+    engine: Engine | None = None
+    """Default: nccl-tests if `nccl_tests` is set, and otherwise the best probe that can run."""
+    nccl_tests: Annotated[Line, AfterValidator(_program_folder)] | None = None
+    """The folder that holds all_reduce_perf and the rest, built with MPI=1."""
+    env: Annotated[dict[EnvName, EnvValue], AfterValidator(_as_nccl_reads)] = {}
+    nodes: Annotated[Several[Nodes], Field(min_length=1)]
+    fabric: Fabric = Fabric()
+    hardware: dict[Line, Gpu] = {}
+    """Figures that replace or add to the built-in table, by GPU model."""
+
+    @cached_property
+    def kinds(self) -> tuple[Kind, ...]:
+        hosts: dict[tuple[str | None, int, tuple[str, ...], float | None], list[str]] = {}
+        for nodes in self.nodes:
+            build = (nodes.gpu and self._model(nodes.gpu), nodes.gpus, nodes.nics, nodes.nic_gbps)
+            hosts.setdefault(build, []).extend(nodes.hosts)
+        return tuple(
+            Kind(tuple(names), model, self.gpu_figures(model), gpus, nics, gbps)
+            for (model, gpus, nics, gbps), names in hosts.items()
+        )
+
+    @cached_property
+    def kinds_by_host(self) -> dict[str, Kind]:
+        return {host: kind for kind in self.kinds for host in kind.hosts}
+
+    @cached_property
+    def hosts(self) -> tuple[str, ...]:
+        return tuple(host for nodes in self.nodes for host in nodes.hosts)
+
+    @property
+    def simulated(self) -> bool:
+        return isinstance(self.launcher, Simulate)
+
+    @property
+    def named_engine(self) -> EngineName | None:
+        """None where the choice depends on what the nodes can run."""
+        if self.engine is None and (self.nccl_tests or isinstance(self.launcher, Command | Simulate)):
+            return "nccl-tests"
+        return self.engine
+
+    @property
+    def sockets_on_purpose(self) -> bool:
+        return self.env.get("NCCL_IB_DISABLE") == "1" or self.env.get("NCCL_NET", "").lower() == "socket"
+
+    @property
+    def gdr_expected(self) -> bool:
+        return not self.sockets_on_purpose and self.env.get("NCCL_NET_GDR_LEVEL") not in ("LOC", "0")
+
+    def leaf_of(self, host: str, nic: str | None) -> Leaf | None:
+        """The leaf that a NIC is cabled to. For nodes without named NICs, `nic` is None."""
+        return self._leaves.get((host, nic))
+
+    def leaves_of(self, host: str) -> frozenset[str]:
+        found = (self.leaf_of(host, nic) for nic in self._ports(host))
+        return frozenset(leaf.name for leaf in found if leaf)
+
+    def only(self, hosts: Iterable[str]) -> "Inventory":
+        """The same cluster with just these nodes. Leaves keep their design, and so their full host lists."""
+        keep = set(hosts)
+        trimmed = (
+            nodes.model_copy(update={"hosts": tuple(host for host in nodes.hosts if host in keep)})
+            for nodes in self.nodes
+        )
+        return self.changed(nodes=tuple(nodes for nodes in trimmed if nodes.hosts))
+
+    def changed(self, **values: Any) -> "Inventory":
+        # model_copy would carry the cached properties over.
+        fields = {name: getattr(self, name) for name in type(self).model_fields}
+        return type(self).model_construct(self.model_fields_set | set(values), **fields | values)
+
+    def gpu_figures(self, model: str | None) -> Gpu | None:
+        """The table's figures for a model or device name, with the inventory's on top."""
+        key = model and self._model(model)
+        own = next((gpu for name, gpu in self.hardware.items() if self._model(name) == key), None)
+        known = known_gpus().get(key or "")
+        return known.model_copy(update=own.model_dump(exclude_unset=True)) if known and own else known or own
+
+    def _model(self, name: str) -> str:
+        own = (key for key in self.hardware if squash(key) == squash(name))
+        return gpu_model(name) or next(own, name)
+
+    def _ports(self, host: str) -> tuple[str | None, ...]:
+        kind = self.kinds_by_host.get(host)
+        return (kind.nics or (None,)) if kind else ()
+
+    def _cables(self) -> Iterator[tuple[int, str, str | None]]:
+        for index, leaf in enumerate(self.fabric.leaves):
+            for host in leaf.hosts:
+                for nic in self._ports(host):
+                    if not leaf.nics or nic in leaf.nics:
+                        yield index, host, nic
+
+    @cached_property
+    def _leaves(self) -> dict[tuple[str, str | None], Leaf]:
+        return {(host, nic): self.fabric.leaves[index] for index, host, nic in self._cables()}
+
+    def mistakes(self) -> Iterator[Mistake]:
+        """What is wrong between keys, each with its place."""
+        yield from self._node_mistakes()
+        yield from self._leaf_mistakes()
+        if self.named_engine == "nccl-tests" and not self.simulated and not self.nccl_tests:
+            yield ("nccl_tests",), "missing. Give the folder that holds all_reduce_perf, built with MPI=1"
+        if self.named_engine != "nccl-tests" and isinstance(self.launcher, Command | Simulate):
+            yield ("engine",), f"the {self.launcher.kind} launcher runs only nccl-tests. Remove this key"
+        for index, fault in enumerate(self.launcher.faults if isinstance(self.launcher, Simulate) else ()):
+            for key, message in fault.mistakes(self):
+                yield ("launcher", "faults", index, key), message
+
+    def _node_mistakes(self) -> Iterator[Mistake]:
+        seen: set[str] = set()
+        for index, nodes in enumerate(self.nodes):
+            if twice := seen.intersection(nodes.hosts):
+                yield ("nodes", index, "hosts"), f"{hostlist.fold(twice)} already listed. List each node once"
+            seen.update(nodes.hosts)
+            if not nodes.gpus and self.named_engine in ("nccl-tests", "probe-gpu"):
+                yield ("nodes", index, "gpus"), f"{self.named_engine} needs GPUs. Use `engine: probe-host`"
+            if nodes.gpu and not self.gpu_figures(nodes.gpu) and (meant := _likely_models(nodes.gpu)):
+                message = f"unknown model. Did you mean {meant}? If not, describe it under `hardware`"
+                yield ("nodes", index, "gpu"), message
+        if len(seen) > hostlist.MAX_NODES:
+            yield ("nodes",), f"more than the limit of {hostlist.MAX_NODES:,} nodes"
+
+    def _leaf_mistakes(self) -> Iterator[Mistake]:
+        names: set[str] = set()
+        for index, leaf in enumerate(self.fabric.leaves):
+            place = ("fabric", "leaves", index)
+            if leaf.name in names:
+                yield (*place, "name"), "already used. Give each leaf its own name"
+            names.add(leaf.name)
+            kinds = {self.kinds_by_host.get(host) for host in leaf.hosts}
+            if None in kinds:
+                strangers = hostlist.fold(set(leaf.hosts) - self.kinds_by_host.keys())
+                yield (
+                    (*place, "hosts"),
+                    f"{strangers} not among the nodes. Add them there, or remove them here",
+                )
+            elif unknown := set(leaf.nics) - {nic for kind in kinds if kind for nic in kind.nics}:
+                yield (*place, "nics"), f"{', '.join(sorted(unknown))} not among the `nics` of those nodes"
+        cabled: dict[tuple[str, str | None], int] = {}
+        clashes = {
+            index: (host, nic, first)
+            for index, host, nic in self._cables()
+            if (first := cabled.setdefault((host, nic), index)) != index
+        }
+        for index, (host, nic, first) in clashes.items():
+            message = (
+                f"{host} {nic or 'NIC'} is already on {self.fabric.leaves[first].name}. A NIC has one leaf"
+            )
+            yield ("fabric", "leaves", index, "hosts"), message
+
+
+def _likely_models(name: str) -> str:
+    """Models that a name is short for, or a slip of. Other digits mean another GPU, not a slip."""
+    typed = squash(name)
+    chip = squash(re.split(r"[\s_-]", name.strip())[0])
+    siblings = [key for key in known_gpus() if squash(key.split("-")[0]) == chip != "rtx"]
+    close = [
+        key
+        for key in siblings
+        if typed == chip or difflib.get_close_matches(typed, [squash(key)], cutoff=0.8)
+    ]
+    return " or ".join(f'"{key}"' for key in close)

@@ -1,0 +1,1 @@
+"""Benchmarks: each turns a round's trials into logs, through a launcher."""

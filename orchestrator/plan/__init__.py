@@ -1,0 +1,1 @@
+"""Inventory x suite -> rounds. Pure: `busbw plan` shows what `busbw run` executes."""

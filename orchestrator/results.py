@@ -1,0 +1,204 @@
+"""A trial with its log, and the proof that it ran as planned. Exit code 0 proves nothing."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from orchestrator.config.hostlist import fold
+from orchestrator.config.inventory import Inventory, Kind
+from orchestrator.logs import Diagnosis, Log, LogRun, Row, Transport, read_log
+from orchestrator.model import Round, Step, Trial
+from orchestrator.store import Run
+
+FlawKind = Literal[
+    "unreachable", "wrong-data", "timeout", "crashed", "wrong-ranks", "no-rows", "wrong-transport"
+]
+
+
+@dataclass(frozen=True, slots=True)
+class Flaw:
+    kind: FlawKind
+    text: str
+    hosts: tuple[str, ...] = ()  # the hosts that show it, by inventory name, where the log tells
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    trial: Trial
+    step: Step
+    log: Log
+    names: Mapping[str, str]  # a host's own name, as its log gives it -> the inventory's
+    flaw: Flaw | None = None
+    unverified: str | None = None  # what the log cannot tell
+
+    @property
+    def rows(self) -> Sequence[Row]:
+        """The measurements. A flawed trial has none, whatever it printed."""
+        return () if self.flaw else self.log.runs[0].rows
+
+    @property
+    def status(self) -> Literal["ok", "unverified", "failed"]:
+        return "failed" if self.flaw else "unverified" if self.unverified else "ok"
+
+    @property
+    def causes(self) -> list[Diagnosis]:
+        """Root cause first, with hosts by their inventory names."""
+        return [
+            replace(cause, host=self.names.get(cause.host or "", cause.host)) for cause in self.log.causes
+        ]
+
+
+def read_results(run: Run) -> list[Result]:
+    """Every trial of every finished round, in order."""
+    return [result for round_, steps in run.finished_rounds() for result in read_round(run, round_, steps)]
+
+
+def read_round(run: Run, round_: Round, steps: Mapping[str, Step]) -> list[Result]:
+    inventory = run.setup.inventory
+    return [
+        prove(trial, steps[trial.id], read_log(run.log_file(trial.id)), inventory) for trial in round_.trials
+    ]
+
+
+def prove(trial: Trial, step: Step, log: Log, inventory: Inventory | None = None) -> Result:
+    """Holds a log against its trial. A standalone script's log comes without an inventory."""
+    one_machine = inventory is not None and inventory.launcher.kind == "local"
+    names = _inventory_names(trial, log, one_machine)
+    result = Result(trial, step, log, names)
+    flaw = _bad_ending(result) or _wrong_ranks(trial, log.runs, one_machine) or _missing_rows(log)
+    if flaw or log.labels.get("engine") == "probe-host":
+        return replace(result, flaw=flaw)
+    transports = {names.get(host, host): transport for host, transport in log.transports.items()}
+    flaw = next(_wrong_transports(trial, transports, inventory), None)
+    return replace(result, flaw=flaw, unverified=None if flaw else _unproven(trial, log.runs[0], transports))
+
+
+def _inventory_names(trial: Trial, log: Log, one_machine: bool) -> dict[str, str]:
+    by_name = {host.partition(".")[0]: host for host in trial.hosts} | {host: host for host in trial.hosts}
+    ranks = log.runs[0].ranks if len(log.runs) == 1 and not (one_machine and len(trial.hosts) > 1) else ()
+    by_place = {
+        rank.host: trial.hosts[rank.rank // len(trial.gpus)] for rank in ranks if rank.rank < trial.ranks
+    }
+    return by_place | by_name
+
+
+def _bad_ending(result: Result) -> Flaw | None:
+    step, log = result.step, result.log
+    if step.unreachable:
+        return Flaw("unreachable", f"{fold(step.unreachable)} did not respond", step.unreachable)
+    if any(run.wrong_data for run in log.runs):
+        return Flaw("wrong-data", "the data check found wrong values")
+    if step.timed_out:
+        return Flaw("timeout", "it was still running at its time limit")
+    if step.exit_code:
+        return Flaw(
+            "crashed", f"exit code {step.exit_code}" + (f": {log.first_error}" if log.first_error else "")
+        )
+    return None
+
+
+def _wrong_ranks(trial: Trial, runs: Sequence[LogRun], one_machine: bool) -> Flaw | None:
+    if not runs or not runs[0].ranks:
+        return None
+    ranks = runs[0].ranks
+    if len(runs) > 1 or len(ranks) == 1 < trial.ranks:
+        return Flaw(
+            "wrong-ranks",
+            f"the {trial.ranks} ranks each ran alone. nccl-tests must be built with MPI=1, "
+            "and started by a launcher that matches its MPI",
+        )
+    hosts = runs[0].hosts
+    if len(ranks) != trial.ranks or len(hosts) != (1 if one_machine else len(trial.hosts)):
+        planned = f"{trial.ranks} on {len(trial.hosts)}"
+        return Flaw("wrong-ranks", f"{len(ranks)} ranks ran on {len(hosts)} hosts, not {planned}")
+    if len({rank.group for rank in ranks}) > 1:
+        return Flaw("wrong-ranks", "the ranks were split into groups (NCCL_TESTS_SPLIT)")
+    if not one_machine and not _in_order(trial, runs[0]):
+        return Flaw("wrong-ranks", "the ranks were not placed on the hosts in the order given")
+    return None
+
+
+def _in_order(trial: Trial, run: LogRun) -> bool:
+    """A host's own name may differ from the inventory's, but may not be that of another in the trial."""
+    place = {host.partition(".")[0]: index for index, host in enumerate(trial.hosts)}
+    hosts = run.hosts
+    return all(place.get(host, index) == index for index, host in enumerate(hosts)) and all(
+        rank.rank < trial.ranks and rank.host == hosts[rank.rank // len(trial.gpus)] for rank in run.ranks
+    )
+
+
+def _missing_rows(log: Log) -> Flaw | None:
+    if not log.runs or not log.runs[0].rows:
+        return Flaw("no-rows", "it printed no results" + (f": {log.first_error}" if log.first_error else ""))
+    if not log.runs[0].complete:
+        return Flaw("no-rows", "its output ends before the footer")
+    if log.unread:
+        return Flaw("no-rows", f"line {log.unread[0][0]} of its log cannot be read")
+    return None
+
+
+def _wrong_transports(
+    trial: Trial, transports: Mapping[str, Transport], inventory: Inventory | None
+) -> Iterator[Flaw]:
+    shown: dict[str, list[str]] = {}
+    for host, transport in transports.items():
+        for text in _departures(trial, transport, inventory):
+            shown.setdefault(text, []).append(host)
+    for text, hosts in shown.items():
+        yield Flaw("wrong-transport", f"{fold(hosts)} {text}", tuple(hosts))
+
+
+def _departures(trial: Trial, transport: Transport, inventory: Inventory | None) -> Iterator[str]:
+    settings = trial.settings
+    kind = inventory.kinds_by_host[trial.hosts[0]] if inventory else None
+    rdma = settings.gdr is not None or (inventory and kind and kind.nics and not inventory.sockets_on_purpose)
+    if "Socket" in transport.networks and rdma:
+        yield "used TCP sockets, not RDMA"
+    elif settings.gdr is not None and transport.gdr is (not settings.gdr):
+        yield "did not use GDR, though it was on" if settings.gdr else "used GDR, though it was off"
+    if _over_network(trial):
+        yield from _wrong_nics(trial, transport, inventory, kind)
+    elif transport.networks and settings.nvlink is not None:
+        yield "used its NICs between its own GPUs"
+    if transport.p2p and (settings.nvlink is False or settings.loopback):
+        yield "used GPU-to-GPU transfers, though they were off"
+    if transport.shm and settings.nvlink and kind and kind.gpu and kind.gpu.nvswitch:
+        yield "used host memory, not NVLink"
+    for name, wanted in (("NCCL_ALGO", settings.algo), ("NCCL_PROTO", settings.proto)):
+        if wanted and transport.settings.get(name, wanted).lower() != wanted.lower():
+            yield f"ran with {name}={transport.settings[name]}, not {wanted}"
+
+
+def _wrong_nics(
+    trial: Trial, transport: Transport, inventory: Inventory | None, kind: Kind | None
+) -> Iterator[str]:
+    """NCCL leaves out a NIC that is down, and carries on."""
+    site_chooses = inventory is None or "NCCL_IB_HCA" in inventory.env
+    named = trial.settings.nics or (kind.nics if kind and not site_chooses else ())
+    wanted, seen = {nic.partition(":")[0] for nic in named}, set(transport.nics)
+    if wanted and seen and wanted - seen:
+        yield f"lacked {', '.join(sorted(wanted - seen))}"
+    elif wanted and seen - wanted:
+        yield f"also had {', '.join(sorted(seen - wanted))}"
+
+
+def _unproven(trial: Trial, run: LogRun, transports: Mapping[str, Transport]) -> str | None:
+    if not run.ranks:
+        return "the log lists no ranks"
+    if all(row.wrong is None for row in run.rows):
+        return "the data was not checked"
+    if _over_network(trial):
+        return (
+            None
+            if any(each.networks for each in transports.values())
+            else "the log shows no network transport"
+        )
+    if trial.settings.nvlink and not any(each.p2p for each in transports.values()):
+        return "the log shows no GPU-to-GPU transport"
+    if trial.settings.nvlink is False and not any(each.shm for each in transports.values()):
+        return "the log shows no transport through host memory"
+    return None
+
+
+def _over_network(trial: Trial) -> bool:
+    return len(trial.hosts) > 1 or trial.settings.loopback

@@ -1,0 +1,196 @@
+"""The run folder: every path in it, and what is left to do. It is the only state of a run."""
+
+import json
+import os
+import socket
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from itertools import count
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel, ValidationError
+
+from orchestrator.config.inventory import Inventory
+from orchestrator.config.suite import Suite
+from orchestrator.errors import InputError
+from orchestrator.model import EngineName, Round, Step, Trial, round_of
+
+FORMAT = 1
+
+
+class Setup(BaseModel, frozen=True):
+    """`run.json`: what was asked, resolved, so that the run never needs the user's files again."""
+
+    format: int = FORMAT
+    kind: Literal["run", "hunt"]
+    inventory: Inventory
+    engine: EngineName
+    suite: Suite | None = None
+    quick: bool = False
+    created: str = ""
+    workdir: str = ""  # where the command was typed, which relative paths in the inventory start from
+    versions: dict[str, str] = {}
+
+
+@dataclass(frozen=True)
+class State:
+    """`state.json`: who is working on the run, and how far it has come."""
+
+    job: str | None = None  # a Slurm job that we submitted
+    holder: str | None = None  # "host:pid" of the loop
+    absent: Mapping[str, str] = field(default_factory=dict)  # nodes that could not be had, and why
+    rounds_planned: int | None = None
+    seconds_left: float | None = None
+    finished: bool = False  # no round is left
+    stopped: str | None = None  # why the loop ended early
+
+
+def write_atomically(path: Path, text: str) -> None:
+    """Readers, and a later resume, see the old file or the whole new one."""
+    scratch = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        with scratch.open("w", encoding="utf-8") as file:
+            file.write(text)
+            file.flush()
+            os.fsync(file.fileno())
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+class Run:
+    def __init__(self, path: Path) -> None:
+        self.path = path.absolute()
+        self.setup_file = self.path / "run.json"
+        self.state_file = self.path / "state.json"
+        self.cancel_file = self.path / "cancel"
+        self.verdict_file = self.path / "verdict.json"
+        self.job_folder = self.path / "job"  # the sbatch script and its output
+        self.probe_folder = self.path / "probe"  # the resident probe's own output
+
+    @classmethod
+    def create(cls, path: Path, setup: Setup) -> "Run":
+        run = cls(path)
+        path.mkdir(parents=True, exist_ok=True)
+        _require_empty(path)
+        with run.lock():
+            _require_empty(path)  # another command may have come first
+            data = {"format": FORMAT} | setup.model_dump(mode="json", exclude_unset=True)
+            write_atomically(run.setup_file, json.dumps(data))
+        return run
+
+    @classmethod
+    def open(cls, path: Path) -> "Run":
+        run = cls(path)
+        if not run.setup_file.is_file():
+            raise InputError(f"{path} is not a run folder: it has no run.json")
+        _ = run.setup
+        return run
+
+    @cached_property
+    def setup(self) -> Setup:
+        data = _read_json(self.setup_file)
+        version = data.get("format") if isinstance(data, dict) else None
+        if isinstance(version, int) and version > FORMAT:
+            raise InputError(
+                f"{self.path} has format {version}, and this busbw reads up to {FORMAT}. Upgrade busbw to open it"
+            )
+        try:
+            return Setup.model_validate(data)
+        except ValidationError as error:
+            first = error.errors()[0]
+            raise InputError(f"{self.setup_file} is damaged: {first['loc']}: {first['msg']}") from None
+
+    @property
+    def state(self) -> State:
+        return State(**_read_json(self.state_file)) if self.state_file.exists() else State()
+
+    def update(self, **changes: Any) -> None:
+        write_atomically(self.state_file, json.dumps(asdict(self.state) | changes, indent=1))
+
+    def nodes_file(self, moment: Literal["before", "after"]) -> Path:
+        """What the nodes said of themselves, before the first round and after the last."""
+        return self.path / f"nodes-{moment}.json"
+
+    def round_folder(self, number: int) -> Path:
+        return self.path / "rounds" / f"{number:04}"
+
+    def log_file(self, trial: str) -> Path:
+        return self.round_folder(round_of(trial)) / f"{trial}.log"
+
+    def script_file(self, trial: str) -> Path:
+        """The command that made the log, as a script that repeats it."""
+        return self.log_file(trial).with_suffix(".sh")
+
+    def begin(self, round_: Round) -> None:
+        """An unfinished attempt at this round is set aside whole: its trials were each other's load."""
+        folder = self.round_folder(round_.number)
+        if folder.exists():
+            shelves = (self.path / "interrupted" / f"{folder.name}-{attempt}" for attempt in count(1))
+            shelf = next(shelf for shelf in shelves if not shelf.exists())
+            shelf.parent.mkdir(exist_ok=True)
+            folder.rename(shelf)
+        folder.mkdir(parents=True)
+        trials = [trial.to_json() for trial in round_.trials]
+        plan = {"purpose": round_.purpose, "timeout_s": round_.timeout_s, "trials": trials}
+        write_atomically(folder / "round.json", json.dumps(plan))
+
+    def commit(self, round_: Round, steps: Mapping[str, Step]) -> None:
+        records = {
+            trial: {
+                "exit_code": step.exit_code,
+                "seconds": round(step.seconds, 3),
+                "unreachable": step.unreachable,
+            }
+            for trial, step in steps.items()
+        }
+        write_atomically(self.round_folder(round_.number) / "steps.json", json.dumps(records))
+
+    def finished_rounds(self, start: int = 1) -> Iterator[tuple[Round, dict[str, Step]]]:
+        for number in count(start):
+            folder = self.round_folder(number)
+            if not (folder / "steps.json").exists():
+                return
+            plan = _read_json(folder / "round.json")
+            trials = tuple(map(Trial.from_json, plan["trials"]))
+            steps = {
+                trial: Step(step["exit_code"], step["seconds"], tuple(step["unreachable"]))
+                for trial, step in _read_json(folder / "steps.json").items()
+            }
+            yield Round(number, plan["purpose"], trials, plan["timeout_s"]), steps
+
+    @contextmanager
+    def lock(self, wait_s: float = 0) -> Iterator[None]:
+        """Held by whoever writes to the folder. The system frees it when its holder dies."""
+        import filelock
+
+        try:
+            held = filelock.FileLock(self.path / ".lock").acquire(timeout=wait_s)
+        except filelock.Timeout:
+            holder = self.state.holder or "another command"
+            raise InputError(f"{self.path} is in use by {holder}. Follow it with `busbw status`") from None
+        with held:
+            yield
+
+
+def this_process() -> str:
+    return f"{socket.gethostname()}:{os.getpid()}"
+
+
+def _require_empty(path: Path) -> None:
+    # Hidden files do not count: a start that was killed before it wrote run.json leaves some.
+    if any(path.glob("[!.]*")):
+        way_out = (
+            f"Continue it with `busbw resume {path}`, or choose" if (path / "run.json").exists() else "Choose"
+        )
+        raise InputError(f"{path} is not empty, and is never overwritten. {way_out} another --out")
+
+
+def _read_json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except ValueError as error:
+        raise InputError(f"{path} is damaged: {error}") from None

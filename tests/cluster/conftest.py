@@ -1,0 +1,18 @@
+import os
+
+import pytest
+
+from tests.cluster.harness import running_lab, why_unavailable
+
+
+@pytest.fixture(autouse=True, scope="session")
+def cluster_available():
+    if reason := why_unavailable():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+@pytest.fixture
+def lab():
+    """Eight nodes of four GPUs on two leaves, with 100 Mbit/s links. Fresh for each test."""
+    with running_lab(8) as cluster:
+        yield cluster
