@@ -41,7 +41,8 @@ class State:
 
     job: str | None = None  # a Slurm job that we submitted
     holder: str | None = None  # "host:pid" of the loop
-    absent: Mapping[str, str] = field(default_factory=dict)  # nodes that could not be had, and why
+    absent: Mapping[str, str] = field(default_factory=dict)  # nodes that could not be had at the start, and why
+    lost: Mapping[str, str] = field(default_factory=dict)  # nodes that could not be had for a resume
     rounds_planned: int | None = None
     seconds_left: float | None = None
     finished: bool = False  # no round is left
@@ -107,6 +108,12 @@ class Run:
     @property
     def state(self) -> State:
         return State(**_read_json(self.state_file)) if self.state_file.exists() else State()
+
+    @property
+    def inventory(self) -> Inventory:
+        """The nodes that took part."""
+        inventory, absent = self.setup.inventory, self.state.absent
+        return inventory.only(set(inventory.hosts) - set(absent)) if absent else inventory
 
     def update(self, **changes: Any) -> None:
         write_atomically(self.state_file, json.dumps(asdict(self.state) | changes, indent=1))
