@@ -11,15 +11,16 @@ from orchestrator.logs.transports import Host, Line, merge, mismatches, transpor
 
 _HOST = re.compile(
     r"(?<![\w.-])([\w.-]++): Test \w+ ?(?:failure|\()|\.\. ([\w.-]+) pid \d+:|error: ([\w.-]+): tasks? \d"
-    r"|\[([A-Za-z][\w.-]*):\d+[]:]|connect to host ([\w.-]+)|resolve hostname ([\w.-]+)"
+    r"|\[([A-Za-z][\w.-]*):\d+[]:]|connect to host ([\w.-]+)|resolve hostname ([\w.-]+)|\bNode: ([\w.-]+)"
 )
 _NIC = re.compile(r"(?:\bhca |\bon dev |HCA \d+ '|NET/IB ?: (?=\w+:\d+ ))(\w+)")
 _PEER = re.compile(r"(?:\bpeer|[Cc]onnect to) ([\w.:%-]+)<\d+>")
 # Most lines that are not NCCL's are chatter. Only those with one of these words go through the signatures.
 _TROUBLE = re.compile(
     r"error|fail|fault|fatal|unable|not |invalid|denied|timeout|exited|signal|kill|assert|cancelled"
-    r"|terminat|mismatch|as root|ssh: |execve|unexpected|fallen|no space"
+    r"|terminat|mismatch|as root|ssh: |execve|unexpected|fallen|no space|warn|node: "
 )
+_NAMELESS = ("missing-library", "mpi-launch", "gpu-mapping")
 _LONGEST = 1000
 
 
@@ -45,8 +46,8 @@ class Episode:
         if host is None and not _TROUBLE.search(message.lower()):
             return
         if (signature := signature_of(message)) and signature.weight is not Weight.HARMLESS:
-            host = host or _first_group(_HOST, line[:_LONGEST])
-            cause, weight, _ = signature
+            cause, weight, _, local = signature
+            host = (host or _first_group(_HOST, line[:_LONGEST])) if local else None
             sign = Sign(weight, Line(number, line[:_LONGEST]), cause, host, weight is not Weight.LASTING)
             self.signs.setdefault((cause, weight, host), sign)
 
@@ -66,7 +67,7 @@ class Episode:
         if not finished:
             signs += [Sign(Weight.FATAL, line, cause, host) for cause, host, line in mismatches(self.hosts)]
             signs = _with_lone_host(sorted(map(_fatal_if_flap, signs), key=_order))
-        if signs and signs[0].weight <= Weight.LASTING and signs[0].fatal:
+        if any(sign.fatal and sign.weight <= Weight.LASTING for sign in signs):
             signs = [sign for sign in signs if sign.weight <= Weight.LASTING]
         elif first_crash := min((sign.line.number for sign in signs if _is_crash(sign)), default=None):
             signs = [s for s in signs if s.weight is not Weight.DOUBTFUL or s.line.number < first_crash]
@@ -81,15 +82,9 @@ def _outlasts(sign: Sign) -> bool:
     return sign.weight is Weight.LASTING or sign.cause == "gpu-error"
 
 
-def _order(sign: Sign) -> tuple[bool, bool, int, int]:
+def _order(sign: Sign) -> tuple[bool, int, int]:
     # NCCL's first warning is the cause. A lost link ranks with the fatal errors that it brings about.
-    weight = max(sign.weight, Weight.LASTING)
-    return (
-        sign.cause != "non-mpi-build",
-        not sign.fatal and sign.cause != "data-corruption",
-        weight,
-        sign.line.number,
-    )
+    return not sign.fatal, max(sign.weight, Weight.LASTING), sign.line.number
 
 
 def _fatal_if_flap(sign: Sign) -> Sign:
@@ -104,12 +99,12 @@ def _is_crash(sign: Sign) -> bool:
 
 
 def _with_lone_host(signs: list[Sign]) -> list[Sign]:
-    """The loader and MPI do not name their host. If the failures that follow name just one, that is it."""
-    named = {sign.host for sign in signs if sign.host and not re.search("Terminated|Killed", sign.line.text)}
+    """The loader and MPI do not name their host. If the launcher says that just one failed, that is it."""
+    named = {sign.host for sign in signs if re.search("Exited with exit code|Node: ", sign.line.text)}
     if len(named) != 1:
         return signs
     (host,) = named
-    return [sign._replace(host=sign.host or host) if sign.fatal else sign for sign in signs]
+    return [sign._replace(host=sign.host or host) if sign.cause in _NAMELESS else sign for sign in signs]
 
 
 def _first_group(pattern: re.Pattern[str], text: str) -> str | None:
@@ -120,25 +115,33 @@ def _first_group(pattern: re.Pattern[str], text: str) -> str | None:
 def conclude(log: Log, episodes: list[Episode]) -> None:
     """Fills in the transports, the causes and the first error."""
     by_cause: dict[str, list[Sign]] = {}
+    if episodes[0].run is None and log.runs and log.runs[0].complete:
+        # Before a good run, only an earlier launch that surely failed is of interest.
+        episodes[0].signs = {
+            key: sign for key, sign in episodes[0].signs.items() if sign.weight <= Weight.LASTING
+        }
     for episode in episodes:
         signs = episode.judge() if episode.signs or episode.hosts else []
         for sign in signs:
             if sign.cause:
                 by_cause.setdefault(sign.cause, []).append(sign)
         errors = [sign for sign in signs if sign.fatal]
-        if errors and not errors[0].cause and not log.first_error and _failed(episode, errors[0], log):
+        if errors and not errors[0].cause and not log.first_error and _failed(episode, errors[0]):
             log.first_error, log.first_error_host = quotable(errors[0].line.text), errors[0].host
         for name, host in episode.hosts.items():
             if log.transports.setdefault(name, host.transport) is not host.transport:
                 merge(log.transports[name], host.transport)
     causes = [_diagnosis(cause, signs) for cause, signs in by_cause.items()]
-    log.causes = sorted(causes, key=lambda each: (each.cause != "non-mpi-build", not each.fatal))
+    log.causes = sorted(causes, key=_precedence)
 
 
-def _failed(episode: Episode, sign: Sign, log: Log) -> bool:
-    """Beside a run that finished, only a definite error counts: job scripts say "error" freely."""
-    unfinished = not episode.run.complete if episode.run else not log.runs
-    return unfinished or (episode.run is not None and sign.weight is Weight.ERROR)
+def _failed(episode: Episode, sign: Sign) -> bool:
+    """After a run's footer only a crash counts: NCCL warns as it shuts down, and scripts say "error" freely."""
+    return not (episode.run and episode.run.complete) or _is_crash(sign)
+
+
+def _precedence(diagnosis: Diagnosis) -> tuple[bool, bool, bool]:
+    return diagnosis.cause != "non-mpi-build", not diagnosis.fatal, diagnosis.cause != "data-corruption"
 
 
 def _diagnosis(cause: str, signs: list[Sign]) -> Diagnosis:

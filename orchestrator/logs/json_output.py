@@ -47,7 +47,7 @@ def _log(file: str, data: dict[str, Any], last_line: int) -> Log:
     if failed_checks or any(row.wrong or row.in_place_wrong for row in run.rows):
         run.wrong_data = True
         episode.add("data-corruption", Line(1, "the data check found wrong values"))
-    for error in filter(None, data.get("errors", [])):
+    for error in filter(None, [] if run.complete else data.get("errors", [])):
         episode.note(1, f"Test NCCL failure: {error}", f"Test NCCL failure: {error}")
     if run.hosts:
         pairs = (entry.partition("=") for entry in data.get("env", []))
@@ -99,8 +99,8 @@ def _row(result: dict[str, Any]) -> Row:
     return Row(
         size_bytes=int(result["size"]),
         count=_integer(result.get("count")),
-        type=result.get("type"),
-        redop=result.get("redop") or None,
+        type=_word(result.get("type")),
+        redop=_word(result.get("redop")),
         root=_integer(result.get("root")),
         **_half(result, "out_of_place", ""),
         **_half(result, "in_place", "in_place_"),
@@ -119,6 +119,10 @@ def _half(result: dict[str, Any], key: str, prefix: str) -> dict[str, Any]:
         **{name: float(spread[source]) for name, source in _PER_ITERATION.items() if source in spread},
     }
     return {prefix + name: value for name, value in figures.items()}
+
+
+def _word(value: str | None) -> str | None:
+    return value if value and value.isidentifier() else None
 
 
 def _integer(value: Any) -> int | None:

@@ -62,6 +62,7 @@ class LogRun:
     tests_version: str | None = None
     nccl_version: str | None = None
     cpu_time: bool = False  # -C 1: the time columns hold CPU time
+    in_place_only: bool = False  # rccl-tests -O 0: the figures that are usually out-of-place are in-place
     interleaved: bool = False  # other processes printed at once, unlabelled: a row may be another's
     line_number: int = 0
 

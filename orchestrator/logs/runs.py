@@ -10,7 +10,7 @@ from orchestrator.logs.layout import Cells, Layout
 from orchestrator.logs.records import LogRun, Row
 
 # The prefixes that tell processes apart: srun, Open MPI, Hydra, kubectl, pdsh.
-_LABEL = re.compile(r"(?:^|\s)(\d+: |\[\d+,\d+\]<|\[\d+\] |\[pod/\S+\] |[A-Za-z][\w.-]*: )")
+_LABEL = re.compile(r"(?:^|\s)(\d{1,6}: |\[\d+,\d+\]<|\[\d+\] |\[pod/\S+\] |[A-Za-z][\w.-]*: )")
 _MOST_AT_ONCE = 4096
 
 
@@ -70,8 +70,7 @@ class Runs:
     def reach(self, stage: Stage, number: int, line: str, prefix: str) -> Draft:
         """The run that this line takes to `stage`: the latest, one that it overtook, or a new one."""
         label = label_of(prefix)
-        opening = stage <= Stage.PARAMETERS
-        drafts = self.by_label.get(label, []) if opening and label else self._of(prefix)
+        drafts = self._of(prefix)
         draft = drafts[-1] if drafts else None
         if draft and draft.stage >= stage:
             draft = self._overtaken(drafts, stage)
@@ -83,6 +82,11 @@ class Runs:
             draft.overlaps = self.drafts[-1].overlaps = True
         draft.stage = stage
         return draft
+
+    def overtaken_table(self) -> Draft | None:
+        """For a row that comes after a footer: an earlier run that is still in its table."""
+        finished = self.drafts and self.drafts[-1].stage > Stage.TABLE
+        return self._overtaken(self.drafts, Stage.CHECK) if finished else None
 
     @staticmethod
     def _overtaken(drafts: list[Draft], stage: Stage) -> Draft | None:

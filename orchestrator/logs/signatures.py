@@ -17,20 +17,22 @@ class Weight(IntEnum):
     DOUBTFUL = 2  # like FATAL, but a rank also says this when its peer has died of something else
     ERROR = 3  # a failure that we have no name for
     SUMMARY = 4  # says that something failed, and little about what
-    VICTIM = 5  # follows from a failure elsewhere
-    HARMLESS = 6
+    MENTION = 5  # any other line that speaks of an error
+    VICTIM = 6  # follows from a failure elsewhere
+    HARMLESS = 7
 
 
 class Signature(NamedTuple):
     cause: str | None
     weight: Weight
     pattern: str
+    local: bool = True  # the host that prints the line is the one concerned
 
 
-FATAL, LASTING, DOUBTFUL, ERROR, SUMMARY, VICTIM, HARMLESS = Weight
+FATAL, LASTING, DOUBTFUL, ERROR, SUMMARY, MENTION, VICTIM, HARMLESS = Weight
 
 # "with error 12", then "status=12", then "status=IBV_WC_RETRY_EXC_ERR(12)". The hints that follow mislead.
-_COMPLETION = r"Got (?:completion|CQE).{{0,200}}?(?:error |status[= ](?:\w+ ?\()?)(?:{})\b".format
+_COMPLETION = r"Got completion.{{0,200}}?(?:error |status[= ](?:\w+ ?\()?)(?:{})\b".format
 _MODIFY_QP = r"ibv_modify_qp failed"
 _CONNECT = (
     r"(?:[Cc]onnect to \S+ (?:failed|returned)|socket\w*Connect\w*:? |Call to connect (?:returned|failed))"
@@ -43,7 +45,11 @@ SIGNATURES = [
         (None, HARMLESS, r"NET/IB ?: (?:No device found|Unable to open device)|Could not find: libnccl"),
         (None, HARMLESS, r"Got .{0,20}event.*(?:client rereg|port active|GID table|communication establ)"),
         (None, HARMLESS, r"NUMA auto balancing|Missing \"iommu=pt\"|, retrying"),
-        (None, HARMLESS, r"error initializing an OpenFabrics|to see all help / error messages"),
+        (
+            None,
+            HARMLESS,
+            r"NCCL INFO |# error: |error initializing an OpenFabrics|to see all help / error messages",
+        ),
         ("missing-library", FATAL, r"error while loading shared libraries|symbol lookup error: "),
         ("missing-library", FATAL, r"version [`'][\w.]+' not found \(required by"),
         ("cuda-driver-mismatch", FATAL, r"driver version is insufficient|[Dd]river/library version mismatch"),
@@ -80,7 +86,7 @@ SIGNATURES = [
             FATAL,
             _MODIFY_QP + r".{0,20}(?:No such device|Invalid argument|No data|Cannot assign)",
         ),
-        ("gid-index", FATAL, r"ibv_query_gid\w* failed|" + _COMPLETION("12") + r".*localGid fe80:.*RoCE"),
+        ("gid-index", FATAL, r"ibv_query_gid\w* failed|" + _COMPLETION("12") + r".*localGid fe80:"),
         ("rdma-unreachable", DOUBTFUL, _MODIFY_QP + r".{0,20}(?:timed out|unreachable|No route)"),
         ("rdma-unreachable", DOUBTFUL, _COMPLETION("12")),
         ("node-mismatch", FATAL, r"Mismatched NCCL version|socketFinalizeAccept: wrong type"),
@@ -90,7 +96,7 @@ SIGNATURES = [
             FATAL,
             r"Attempted to connect incompatible devices|link type .{0,80}is incompatible",
         ),
-        ("node-mismatch", LASTING, r"Detected mixed local Net device counts"),
+        ("node-mismatch", LASTING, r"Detected mixed local Net device counts", False),
         ("socket-interface", FATAL, r"[Nn]o socket interface found|NET/Socket : no interface found"),
         ("socket-interface", FATAL, r"No usable listening interface|neither AF_INET\(\d+\) nor AF_INET6"),
         (
@@ -149,15 +155,15 @@ SIGNATURES = [
             VICTIM,
             r"pid \d+: Test failure|(?:srun|slurmstepd\S*): error: .*(?:Terminated|Killed|Exited)",
         ),
-        (None, VICTIM, r"CANCELLED AT|exited with non-zero status|BAD TERMINATION"),
-        (None, SUMMARY, r"Test NCCL failure|NCCL failure \S+:\d+"),
+        (None, VICTIM, r"\bNode: \S+\s*$|CANCELLED AT|exited with non-zero status|BAD TERMINATION"),
+        (None, SUMMARY, r"NCCL failure \S+:\d+|Test NCCL failure|Got CQE with error"),
         (None, ERROR, r"NCCL WARN |Test (?:CUDA|HIP) failure|Cuda failure|Test timeout|invalid option"),
         (
             None,
             ERROR,
             r"Segmentation fault|Bus error|exited on signal|oom.kill|command not found|\bAssertion\b",
         ),
-        (None, SUMMARY, r"(?i:\berror:|\bfatal\b)|\bERROR\b|No such file or directory|Permission denied"),
+        (None, MENTION, r"(?i:\berror:|\bfatal\b)|\bERROR\b|No such file or directory|Permission denied"),
     ]
 ]
 

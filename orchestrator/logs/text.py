@@ -16,7 +16,7 @@ from orchestrator.logs.layout import Layout, guess_layout, layout_for
 from orchestrator.logs.records import Log, Rank, Unread
 from orchestrator.logs.runs import Draft, Runs, Stage, collective_of, nccl_version
 from orchestrator.logs.secrets import quotable
-from orchestrator.logs.torn import ROW_START, TornRow
+from orchestrator.logs.torn import GLUED_CELL, ROW_START, SIZE_ONLY, TornRow
 from orchestrator.logs.transports import INFO, Host, Line
 
 _ORIGIN = re.compile(
@@ -29,15 +29,15 @@ _RANK = re.compile(
 )
 _FIRST_RANK = re.compile(r"Device +(\d{1,9})()()() -> +(\d{1,9}) \[(\w+)\] ?([\w ()/-]*)", re.ASCII)
 _KEYWORD = re.compile(
-    r"nccl-tests version|rccl-tests: Version|Collective test (?:starting|concluded)|nThread |size[ |]+count"
-    r"|bytes +N |Out of bounds values|Avg bus bandwidth|NCCL version|RCCL version|busbw \{|Device +\d+ ->"
-    r"|Using devices|out-of-place|elements\)"
+    r"nccl-tests version|rccl-tests: Version|Collective test (?:starting|concluded):|nThreads?:? \d"
+    r"|size[ |]+count[ |]|bytes +N |Out of bounds values *:|Avg bus bandwidth *:|NCCL version|RCCL version"
+    r"|busbw \{|Device +\d+ ->|Using devices|out-of-place|in-place *$|elements\)"
 )
-_PARAMETER = re.compile(r"(warmup iters|agg iters|iters|validation): (\d{1,9})\s", re.ASCII)
-_AVERAGE = re.compile(r"\s*:\s*(\d+\.?\d*(?:e[-+]\d+)?|-?nan|inf)(\s?)", re.ASCII)
+_PARAMETER = re.compile(r"(warmup|agg |)(?: ?[Ii]ters|(validation)): (\d{1,9})\s", re.ASCII)
+_AVERAGE = re.compile(r"\s*(\d+\.?\d*(?:e[-+]\d+)?|-?nan|inf)([^\d.e]?)", re.ASCII)
 _FIGURES = re.compile(r"\d\s+\d+\.\d\d\s+\d+\.\d\d(?!\S)|\d\.\d+\s+\d+\.\d+\s+(?:\d|N/A)", re.ASCII)
-_GLUED_CELL = re.compile(r"-1|0|N/A|sum|none|float|half|double")
 _MOST_UNREAD = 1000
+_LONGEST_HEAD = 2000
 
 
 class TextReader:
@@ -89,7 +89,7 @@ class TextReader:
         head, level, message = line.partition(" NCCL INFO ")
         if not level:
             head, level, message = line.partition(" NCCL WARN ")
-        origin = _origin(head[-1000:]) if level else None
+        origin = _origin(head) if level and len(head) < _LONGEST_HEAD else None
         if origin is None:
             return False
         before, host, pid = origin
@@ -99,8 +99,8 @@ class TextReader:
             self.episode.note(self.number, line, head.rpartition("] ")[2] + level + message, host)
         elif found := INFO.match(message):
             self._info(found, host, pid, line)
-        if before and self.table:
-            self._piece(before, line)
+        if before:
+            self._piece(line, before)
         # Another process's line may break off, with the test's next line straight after it.
         if "  " in message and not self._row(message):
             self._rank(message)
@@ -120,14 +120,15 @@ class TextReader:
 
     def _unglue(self, before: str, host: str) -> tuple[str, str]:
         """Parts a host name from the cell that it was printed against."""
-        if not before[-1:].isspace() or not (self.torn or ROW_START.search(before + host)):
-            if not (self.table and self.table.stage is Stage.TABLE and before.isspace()):
-                self.hosts.add(host)
-                return before, host
-        start = next((place for place in range(1, len(host)) if host[place:] in self.hosts), None)
-        if start is None:
-            cell = _GLUED_CELL.match(host)
+        in_table = self.table is not None and self.table.stage is Stage.TABLE
+        start = next((at for at in range(1, len(host)) if host[at:] in self.hosts), 0) if in_table else 0
+        if start and not (self.torn or host[:start].isdigit() or ROW_START.search(before + host)):
+            start = 0
+        if not start and before.strip() and (self.torn or ROW_START.search(before + host)):
+            cell = GLUED_CELL.match(host) if before[-1].isspace() else None
             start = cell.end() if cell and cell.end() < len(host) else 0
+        elif not start:
+            self.hosts.add(host)
         return before + host[:start], host[start:]
 
     # Rows
@@ -138,6 +139,8 @@ class TextReader:
         if found is None or table is None:
             return False
         if self.torn:
+            if not self.torn.has_start:
+                return False
             self._end_torn()
         if len(self.runs.by_label) > 1:
             table = self.runs.current(line[: found.start()]) or table
@@ -148,20 +151,23 @@ class TextReader:
         table.cells.append(found.groups())
         return True
 
-    def _piece(self, text: str, line: str) -> bool:
-        """Takes text that starts a row, or goes on with one."""
-        if start := ROW_START.search(text):
-            self._end_torn()
-            self.torn = TornRow(self.number, text, start.start())
-            self.torn.line = line
+    def _piece(self, line: str, text: str) -> bool:
+        """Takes `text`, the start of `line`, if it begins a row or goes on with one."""
+        start = ROW_START.search(text)
+        if self.torn and not (start and self.torn.has_start) and self.torn.add(text, text != line):
             return True
-        return self.torn is not None and self.torn.add(text)
+        if not start and text != line and text[-1].isdigit() and self.table:
+            start = SIZE_ONLY.search(text)
+        if start:
+            self._end_torn()
+            self.torn = TornRow(self.number, line, start.start(), len(text))
+        return start is not None
 
     def _end_torn(self) -> None:
         torn, self.torn = self.torn, None
         if torn is None:
             return
-        table = self.runs.current(torn.line)
+        table = self.runs.current(torn.prefix)
         whole = table.layout if table and (table.stage is Stage.TABLE or table.overlaps) else None
         for layout in (whole, whole and whole.first_half):
             if table and layout and (found := torn.read(layout)):
@@ -213,15 +219,21 @@ class TextReader:
         if self._keyword(line):
             return
         in_table = self.table and self.table.layout and self.table.stage is Stage.TABLE
-        if not in_table and (start := ROW_START.search(line)) and (layout := guess_layout(line)):
-            self._open_table(layout, line, start.start())
-            self._row(line)
-        elif self._piece(line, line):
+        if not in_table and self._row_without_header(line):
             return
-        elif in_table and _FIGURES.search(line):
+        if not self._piece(line, line) and in_table and _FIGURES.search(line):
             self._unread(self.number, line)
-        else:
-            self.episode.note(self.number, line, line)
+        self.episode.note(self.number, line, line)
+
+    def _row_without_header(self, line: str) -> bool:
+        start = ROW_START.search(line)
+        if start is None:
+            return False
+        if overtaken := self.runs.overtaken_table():
+            self.table = overtaken
+        elif layout := guess_layout(line):
+            self._open_table(layout, line, start.start())
+        return self._row(line)
 
     def _keyword(self, line: str) -> bool:
         found = _KEYWORD.search(line)
@@ -241,7 +253,7 @@ class TextReader:
         self.episodes.append(self.episode)
         if earlier.run is None:
             self.episode.hosts, earlier.hosts = earlier.hosts, {}
-        if self.table and not self.table.overlaps and not draft.label:
+        if self.table:
             self.table.convert()
 
     def _version(self, line: str, found: re.Match[str]) -> None:
@@ -264,16 +276,16 @@ class TextReader:
             self.episode.note(self.number, line, line)
 
     def _banner(self, line: str, found: re.Match[str]) -> None:
-        stage = Stage.BANNER if found[0].endswith("starting") else Stage.CONCLUDED
+        stage = Stage.BANNER if "starting" in found[0] else Stage.CONCLUDED
         run = self._reach(stage, line, found.start()).run
-        if name := re.match(r": ([\w./-]+?(?:_perf|(?=\s)))", line[found.end() :].replace("\\", "")):
+        if name := re.match(r" ([\w./-]+?(?:_perf|(?=\s)))", line[found.end() :].replace("\\", "")):
             run.collective = run.collective or collective_of(name[1])
 
     def _parameters(self, line: str, found: re.Match[str]) -> None:
         draft = self._reach(Stage.PARAMETERS, line, found.start())
         draft.parameters = line[found.start() :].strip()
-        values = {name: int(value) for name, value in _PARAMETER.findall(line)}
-        draft.run.iters, draft.run.warmup_iters = values.get("iters"), values.get("warmup iters")
+        values = {kind or other or "timed": int(value) for kind, other, value in _PARAMETER.findall(line)}
+        draft.run.iters, draft.run.warmup_iters = values.get("timed"), values.get("warmup")
         draft.run.checked = bool(values["validation"]) if "validation" in values else None
 
     def _first_rank(self, line: str, _: re.Match[str]) -> None:
@@ -282,9 +294,13 @@ class TextReader:
     def _header(self, line: str, found: re.Match[str]) -> None:
         self._open_table(layout_for(line[found.start() :]), line, found.start())
 
+    def _in_place_only(self, line: str, found: re.Match[str]) -> None:
+        if self.episode.run and line[: found.start()].rstrip().endswith("#"):
+            self.episode.run.in_place_only = True
+
     def _check(self, line: str, found: re.Match[str]) -> None:
         run = self._reach(Stage.CHECK, line, found.start()).run
-        if re.match(r"\s*:\s*(?:[1-9]|\d+ FAILED)", line[found.end() :]):
+        if re.match(r"\s*(?:[1-9]|\d+ FAILED)", line[found.end() :]):
             run.wrong_data = True
             self.episode.add("data-corruption", Line(self.number, line))
 
@@ -316,6 +332,7 @@ _HANDLERS: dict[str, Callable[[TextReader, str, re.Match[str]], None]] = {
     "Devi": TextReader._first_rank,
     "size": TextReader._header,
     "byte": TextReader._header,
+    "in-p": TextReader._in_place_only,
     "Out ": TextReader._check,
     "Avg ": TextReader._average,
     "busb": TextReader._labels,
@@ -325,8 +342,9 @@ _HANDLERS: dict[str, Callable[[TextReader, str, re.Match[str]], None]] = {
 @lru_cache(maxsize=4096)
 def _origin(head: str) -> tuple[str, str, str] | None:
     """The text before `HOST:PID:TID [DEVICE]`, the host and the process."""
-    found = _ORIGIN.search(head)
-    return (head[: found.start()], found[1], found[2]) if found else None
+    # The last, because a time of day before Hydra's prefix looks the same.
+    found = [*_ORIGIN.finditer(head)]
+    return (head[: found[-1].start()], found[-1][1], found[-1][2]) if found else None
 
 
 def _is_whole_average(text: str, draft: Draft) -> bool:

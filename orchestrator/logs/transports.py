@@ -79,6 +79,10 @@ class Host:
         return next(self.lines[fact] for fact in facts if fact in self.lines)
 
     @property
+    def could_use_gdr(self) -> bool:
+        return "gdr_enabled" in self.lines and "gdr_disabled" not in self.lines
+
+    @property
     def saw_channels(self) -> bool:
         return bool(self.transport.networks or self.transport.p2p or self.transport.shm)
 
@@ -105,22 +109,32 @@ Fault = tuple[str, str, Line]  # cause, host, telling line
 
 def transport_faults(hosts: dict[str, Host], several_hosts: bool) -> Iterator[Fault]:
     """What makes a run slow without making it fail. Hosts whose log gives the reason come first."""
-    yield from _missing_nics(hosts)
     on_sockets = [name for name, host in hosts.items() if _on_sockets(host, several_hosts)]
     if on_sockets and not any(_wants_sockets(hosts[name].transport) for name in on_sockets):
         for name in sorted(on_sockets, key=lambda name: "no_rdma" not in hosts[name].lines):
             yield "socket-fallback", name, hosts[name].line("no_rdma", "socket", "network")
-    without_gdr = [name for name, host in hosts.items() if _lacks_gdr(host, several_hosts)]
+    if without_gdr := [name for name, host in hosts.items() if _lacks_gdr(host, several_hosts)]:
+        yield from _gdr_faults(hosts, without_gdr)
+    if several_hosts:
+        yield from _missing_nics(hosts)
+
+
+def _gdr_faults(hosts: dict[str, Host], without_gdr: list[str]) -> Iterator[Fault]:
     unasked = [name for name in without_gdr if not _wants_no_gdr(hosts[name].transport)]
-    # NCCL logs a setting only where it comes to read it, so one host may have to speak for all.
-    if unasked == without_gdr or any(host.transport.gdr for host in hosts.values()):
-        for name in sorted(unasked, key=lambda name: "gdr_disabled" not in hosts[name].lines):
-            yield "gdr-unavailable", name, hosts[name].line("gdr_disabled", "rdma")
+    if not any(host.transport.gdr for host in hosts.values()):
+        # NCCL logs a setting only where it comes to read it, so one host may have to speak for all.
+        if unasked != without_gdr:
+            return
+        # Where GDR works and no host uses it, NCCL found the NICs too far from the GPUs, as designed.
+        unasked = [name for name in unasked if not hosts[name].could_use_gdr]
+    for name in sorted(unasked, key=lambda name: "gdr_disabled" not in hosts[name].lines):
+        yield "gdr-unavailable", name, hosts[name].line("gdr_disabled", "rdma")
 
 
 def _on_sockets(host: Host, several_hosts: bool) -> bool:
-    expected = several_hosts and host.network == "Socket" and not host.transport.mnnvl
-    return "socket" in host.lines or expected
+    if not several_hosts:  # ranks of one host use the network only if told to
+        return "socket" in host.lines and "no_rdma" in host.lines
+    return "socket" in host.lines or (host.network == "Socket" and not host.transport.mnnvl)
 
 
 def _wants_sockets(transport: Transport) -> bool:
