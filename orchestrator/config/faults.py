@@ -1,22 +1,90 @@
 """The faults that an inventory plants in a simulated cluster."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated, NamedTuple
 
-from orchestrator.config.fields import Line, Section
+from pydantic import BeforeValidator, Field
+
+from orchestrator.config.fields import Count, Line, Section, one_of
 
 if TYPE_CHECKING:
     from orchestrator.config.inventory import Inventory
 
 
+class Keys(NamedTuple):
+    needed: tuple[str, ...] = ()
+    optional: tuple[str, ...] = ()
+
+
+KEYS = {
+    "slow-link": Keys(("host",), ("nic", "share")),
+    "link-flap": Keys(("host",), ("nic", "share", "chance")),
+    "link-down": Keys(("host",), ("nic",)),
+    "slow-nvlink": Keys(("host", "gpu"), ("share",)),
+    "acs-iommu": Keys((), ("host", "share")),
+    "gdr-unavailable": Keys((), ("host",)),
+    "unresponsive": Keys(("host",)),
+    "data-corruption": Keys(("host",), ("gpu",)),
+    "slow-switch": Keys(("leaf",), ("share",)),
+    "bad-uplink": Keys(("leaf",), ("share", "uplink")),
+    "adaptive-routing-fault": Keys(("from_nodes",), ("share",)),
+    "adaptive-routing-off": Keys(),
+    "gpu-error": Keys(("host",), ("gpu",)),
+    "memlock-limit": Keys((), ("host",)),
+    "missing-library": Keys((), ("host",)),
+    "socket-fallback": Keys((), ("host",)),
+    "non-mpi-build": Keys(),
+}
+
+
 class Fault(Section):
-    cause: Line
+    """A fault of the simulated cluster. Without `host`, a fault of nodes is on all of them."""
+
+    cause: Annotated[str, BeforeValidator(one_of(*KEYS))]
     host: Line | None = None
     nic: Line | None = None
-    gpu: int | None = None
+    gpu: Annotated[int, Field(ge=0)] | None = None
     leaf: Line | None = None
+    share: Annotated[float, Field(ge=0, lt=1)] = 0.25
+    """What is left of the healthy rate. For acs-iommu, 0 makes transfers fail."""
+    chance: Annotated[float, Field(gt=0, le=1)] = 0.25
+    """How often a measurement meets the flap."""
+    uplink: Annotated[int, Field(ge=0)] = 0
+    from_nodes: Count | None = None
+    """The smallest job that the routing fault slows."""
+    from_round: Count = 1
+    """The round in which the fault appears."""
 
     def mistakes(self, inventory: "Inventory") -> Iterator[tuple[str, str]]:
-        """Each key that names a part which the inventory lacks, and the way out."""
-        if self.host is not None and self.host not in inventory.kinds_by_host:
-            yield "host", "not among the nodes"
+        """Each key that is wrong for this cause or this inventory, and the way out."""
+        needed, optional = KEYS[self.cause]
+        given = {key for key in self.model_fields_set if getattr(self, key) is not None}
+        for key in needed:
+            if key not in given:
+                yield key, f"missing. {self.cause} needs this key"
+        for key in sorted(given - {"cause", "from_round", *needed, *optional}):
+            yield key, f"means nothing for {self.cause}. Remove it"
+        if self.share == 0 and self.cause != "acs-iommu":
+            yield "share", "must be above 0. For a dead NIC, use `cause: link-down`"
+        yield from self._node_mistakes(inventory, "nic" in optional)
+        yield from self._leaf_mistakes(inventory)
+
+    def _node_mistakes(self, inventory: "Inventory", of_a_nic: bool) -> Iterator[tuple[str, str]]:
+        if self.host is None:
+            return
+        kind = inventory.kinds_by_host.get(self.host)
+        if kind is None:
+            yield "host", "not among the nodes. Name one host for each fault"
+            return
+        if of_a_nic and self.nic not in (kind.nics or (None,)):
+            way_out = f"Name one of {', '.join(kind.nics)}" if kind.nics else "The node names no `nics`"
+            yield "nic", f"{'not a NIC of that node' if self.nic else 'missing'}. {way_out}"
+        if self.gpu is not None and self.gpu >= kind.gpus:
+            yield "gpu", f"{self.host} has {kind.gpus} GPUs, numbered from 0"
+
+    def _leaf_mistakes(self, inventory: "Inventory") -> Iterator[tuple[str, str]]:
+        leaf = next((leaf for leaf in inventory.fabric.leaves if leaf.name == self.leaf), None)
+        if self.leaf is not None and leaf is None:
+            yield "leaf", "not among `fabric.leaves`"
+        elif leaf and leaf.uplinks and self.uplink >= leaf.uplinks:
+            yield "uplink", f"{leaf.name} has {leaf.uplinks} uplinks, numbered from 0"

@@ -1,0 +1,40 @@
+"""The planted faults, looked up by place."""
+
+from collections.abc import Iterable
+
+from orchestrator.config.faults import Fault
+from orchestrator.launchers.simulator.job import UNNAMED_NIC, Job
+
+
+class Faults:
+    """Those that have appeared by a given round."""
+
+    def __init__(self, faults: Iterable[Fault], round_number: int) -> None:
+        self._by_place: dict[tuple[str, str | None], list[Fault]] = {}
+        for fault in faults:
+            if fault.from_round <= round_number:
+                self._by_place.setdefault((fault.cause, fault.host or fault.leaf), []).append(fault)
+        self._causes = {cause for cause, _ in self._by_place}
+
+    def at(self, cause: str, place: str | None = None) -> list[Fault]:
+        """At a host or a leaf, or everywhere."""
+        if cause not in self._causes:
+            return []
+        return self._by_place.get((cause, place)) or self._by_place.get((cause, None), [])
+
+    def on_nic(self, cause: str, host: str, nic: str) -> Fault | None:
+        return next((fault for fault in self.at(cause, host) if (fault.nic or UNNAMED_NIC) == nic), None)
+
+    def in_job(self, cause: str, job: Job) -> list[tuple[str, Fault]]:
+        """On the job's hosts and, for a fault of one GPU, on its GPUs."""
+        hosts = job.hosts if cause in self._causes else ()
+        return [
+            (host, fault)
+            for host in hosts
+            for fault in self.at(cause, host)
+            if fault.gpu is None or fault.gpu in job.gpus
+        ]
+
+
+def share(faults: Iterable[Fault | None]) -> float:
+    return min((fault.share for fault in faults if fault), default=1.0)

@@ -1,0 +1,143 @@
+"""One round on the simulated cluster: how each job ends, and what it prints."""
+
+import random
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from orchestrator.config.inventory import Inventory
+from orchestrator.config.launcher import Simulate
+from orchestrator.launchers.base import Launch
+from orchestrator.launchers.simulator import log, speed
+from orchestrator.launchers.simulator.fabric import Fabric
+from orchestrator.launchers.simulator.faults import Faults, share
+from orchestrator.launchers.simulator.job import Job
+from orchestrator.model import TIMED_OUT, Step, bus_factor, round_of
+
+START_S = 12.0
+CHECK_OPERATIONS = 3
+DIP_CHANCE = 0.003  # of a whole launch being slow for no lasting reason
+NCCL_FAILED, CUDA_FAILED, WRONG_DATA, NOT_LOADED = 3, 2, 1, 127
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    step: Step
+    text: str
+
+
+def play_round(inventory: Inventory, launches: Sequence[Launch], timeout_s: float) -> dict[str, Outcome]:
+    """The same launches give the same outcomes, so a resumed run agrees with an unbroken one."""
+    return _Round(inventory, launches, timeout_s).outcomes()
+
+
+def _outcome(code: int, seconds: float, lines: Sequence[str]) -> Outcome:
+    return Outcome(Step(code, seconds), "\n".join([log.LABEL, *lines, ""]))
+
+
+class _Round:
+    def __init__(self, inventory: Inventory, launches: Sequence[Launch], timeout_s: float) -> None:
+        assert isinstance(inventory.launcher, Simulate)
+        self.inventory, self.setup, self.timeout_s = inventory, inventory.launcher, timeout_s
+        self.faults = Faults(self.setup.faults, round_of(launches[0].id))
+        self.jobs = [Job(launch, inventory) for launch in launches]
+
+    def outcomes(self) -> dict[str, Outcome]:
+        ended = {job.id: outcome for job in self.jobs if (outcome := self._failure(job))}
+        running = [job for job in self.jobs if job.id not in ended]
+        fabric = Fabric(
+            self.inventory, self.faults, self.setup.seed, [j for j in running if self._on_rdma(j)]
+        )
+        return ended | {job.id: self._measure(job, fabric) for job in running}
+
+    def _nics(self, job: Job, host: str) -> list[str]:
+        """Those that NCCL finds usable."""
+        if job.sockets or self.faults.at("socket-fallback", host):
+            return []
+        allowed = job.allowed_nics(self.inventory.kinds_by_host[host])
+        return [nic for nic in allowed if not self.faults.on_nic("link-down", host, nic)]
+
+    def _on_rdma(self, job: Job) -> bool:
+        return job.networked and bool(self._nics(job, job.hosts[0]))
+
+    def _failure(self, job: Job) -> Outcome | None:
+        if self.faults.in_job("unresponsive", job):
+            return _outcome(TIMED_OUT, self.timeout_s, [])
+        if lacking := self.faults.in_job("missing-library", job):
+            lines = [f"{job.program}: error while loading shared libraries: libnccl.so.2: cannot open it"]
+            lines += [f"srun: error: {host}: task 0: Exited with exit code 127" for host, _ in lacking]
+            return _outcome(NOT_LOADED, START_S, lines)
+        if self.faults.at("non-mpi-build") and job.ranks > 1:
+            return _outcome(0, START_S, list(self._each_alone(job)))
+        for host, _ in self.faults.in_job("gpu-error", job):
+            lines = log.failure(host, "uncorrectable ECC error encountered", "CUDA")
+            return _outcome(CUDA_FAILED, START_S, [*self._opening(job), *lines])
+        for host, text in self._network_errors(job) if job.networked else ():
+            lines = [log.warning(job, host, text), *log.failure(host, "unhandled system error")]
+            return _outcome(NCCL_FAILED, START_S, [*self._opening(job), *lines])
+        return None
+
+    def _network_errors(self, job: Job) -> Iterator[tuple[str, str]]:
+        with_rdma = [host for host in job.hosts if self._nics(job, host)]
+        if not with_rdma:
+            return
+        if len(with_rdma) < len(job.hosts):
+            yield with_rdma[0], "socketFinalizeAccept: wrong type 3 != 4"
+        for host, _ in self.faults.in_job("memlock-limit", job):
+            yield host, "Call to ibv_reg_mr failed with error Cannot allocate memory"
+        for host, fault in self.faults.in_job("acs-iommu", job):
+            if job.gdr and not fault.share:
+                yield host, "NET/IB: Got completion from peer 192.0.2.1<1> with status=4 vendor err 81 (Send)"
+
+    def _each_alone(self, job: Job) -> Iterator[str]:
+        for host in job.hosts:
+            for _ in job.gpus:
+                table = log.Table(job, 1)
+                for size in job.sizes():
+                    table.add(size, [speed.LAUNCH_S + size / speed.COPY_GBS / 1e9] * 2, 0)
+                yield from [*log.header(job, [(host, 0)]), *table.lines, *table.footer(False)]
+
+    def _opening(self, job: Job) -> Iterator[str]:
+        yield from log.header(job, [(host, gpu) for host in job.hosts for gpu in job.gpus])
+        yield from log.settings(job)
+        for host in job.hosts if job.networked else ():
+            yield from log.network(job, host, self._nics(job, host))
+
+    def _channels(self, job: Job) -> Iterator[str]:
+        for place, host in enumerate(job.hosts):
+            nics, rails = self._nics(job, host), job.rails(self.inventory.kinds_by_host[host])
+            devices = [index for index, nic in enumerate(nics) if nic in rails] or list(range(len(nics)))[:1]
+            yield from log.channels(
+                job, place, devices, job.gdr and not self.faults.at("gdr-unavailable", host)
+            )
+
+    def _measure(self, job: Job, fabric: Fabric) -> Outcome:
+        rng = random.Random(f"{self.setup.seed} {job.id}")
+        corrupt = bool(job.flags["-c"] and self.faults.in_job("data-corruption", job))
+        operations = job.flags["-n"] + job.flags["-w"] + CHECK_OPERATIONS
+        lines, table, seconds = (
+            [*self._opening(job), *self._channels(job)],
+            log.Table(job, job.ranks),
+            START_S,
+        )
+        for size, halves in self._times(job, fabric, rng):
+            seconds += operations * sum(halves)
+            if seconds > self.timeout_s:
+                return _outcome(TIMED_OUT, self.timeout_s, lines + table.lines)
+            table.add(size, halves, rng.randint(1, 99) if corrupt else 0)
+        return _outcome(WRONG_DATA if corrupt else 0, seconds, lines + table.lines + table.footer(corrupt))
+
+    def _times(self, job: Job, fabric: Fabric, rng: random.Random) -> Iterator[tuple[int, list[float]]]:
+        """Seconds for one operation of each size, out of place and in place."""
+        noise, rails = self.setup.noise, job.rails(job.kind) if self._on_rdma(job) else []
+        inside = speed.inside_gbs(job, share(fault for _, fault in self.faults.in_job("slow-nvlink", job)))
+        rail = fabric.rail_rate(job, rng) if rails else speed.SOCKET_GBS
+        curves = speed.curves(job, inside, rail, len(rails) or 1)
+        flaps = [
+            f for host in job.hosts for nic in rails if (f := self.faults.on_nic("link-flap", host, nic))
+        ]
+        luck = rng.gauss(1, noise) * (rng.uniform(0.5, 0.9) if noise and rng.random() < DIP_CHANCE else 1)
+        gigabytes = (bus_factor(job.collective, job.ranks) or 1) / 1e9 / max(luck, 0.1)
+        for size in job.sizes():
+            best = min(curve.latency_s + size * gigabytes / curve.busbw for curve in curves)
+            dips = (share(fault for fault in flaps if rng.random() < fault.chance) for _ in range(2))
+            yield size, [best / dip * rng.lognormvariate(0, noise * 0.7) for dip in dips]
