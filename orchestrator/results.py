@@ -44,8 +44,15 @@ class Result:
     def causes(self) -> list[Diagnosis]:
         """Root cause first, with hosts by their inventory names."""
         return [
-            replace(cause, host=self.names.get(cause.host or "", cause.host)) for cause in self.log.causes
+            replace(
+                cause, host=cause.host and self.name(cause.host), hosts=tuple(map(self.name, cause.hosts))
+            )
+            for cause in self.log.causes
         ]
+
+    def name(self, host: str) -> str:
+        """The inventory's name for a host that the log names."""
+        return self.names.get(host) or self.names.get(host.partition(".")[0], host)
 
 
 def read_results(run: Run) -> list[Result]:
@@ -68,7 +75,7 @@ def prove(trial: Trial, step: Step, log: Log, inventory: Inventory | None = None
     flaw = _bad_ending(result) or _wrong_ranks(trial, log.runs, one_machine) or _missing_rows(log)
     if flaw or log.labels.get("engine") == "probe-host":
         return replace(result, flaw=flaw)
-    transports = {names.get(host, host): transport for host, transport in log.transports.items()}
+    transports = {result.name(host): transport for host, transport in log.transports.items()}
     flaw = next(_wrong_transports(trial, transports, inventory), None)
     return replace(result, flaw=flaw, unverified=None if flaw else _unproven(trial, log.runs[0], transports))
 
@@ -77,7 +84,9 @@ def _inventory_names(trial: Trial, log: Log, one_machine: bool) -> dict[str, str
     by_name = {host.partition(".")[0]: host for host in trial.hosts} | {host: host for host in trial.hosts}
     ranks = log.runs[0].ranks if len(log.runs) == 1 and not (one_machine and len(trial.hosts) > 1) else ()
     by_place = {
-        rank.host: trial.hosts[rank.rank // len(trial.gpus)] for rank in ranks if rank.rank < trial.ranks
+        rank.host: trial.hosts[rank.rank // len(trial.gpus)]
+        for rank in ranks
+        if rank.host and rank.rank < trial.ranks
     }
     return by_place | by_name
 

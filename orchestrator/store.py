@@ -2,9 +2,10 @@
 
 import json
 import os
+import shutil
 import socket
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from itertools import count
@@ -41,12 +42,15 @@ class State:
 
     job: str | None = None  # a Slurm job that we submitted
     holder: str | None = None  # "host:pid" of the loop
-    absent: Mapping[str, str] = field(default_factory=dict)  # nodes that could not be had at the start, and why
+    absent: Mapping[str, str] = field(
+        default_factory=dict
+    )  # nodes that could not be had at the start, and why
     lost: Mapping[str, str] = field(default_factory=dict)  # nodes that could not be had for a resume
     rounds_planned: int | None = None
     seconds_left: float | None = None
     finished: bool = False  # no round is left
     stopped: str | None = None  # why the loop ended early
+    refused: bool = False  # and that was a mistake in the user's files
 
 
 def write_atomically(path: Path, text: str) -> None:
@@ -68,6 +72,7 @@ class Run:
         self.setup_file = self.path / "run.json"
         self.state_file = self.path / "state.json"
         self.cancel_file = self.path / "cancel"
+        self.reserve_file = self.path / ".reserve"  # room for the last words, should the disk fill up
         self.verdict_file = self.path / "verdict.json"
         self.job_folder = self.path / "job"  # the sbatch script and its output
         self.probe_folder = self.path / "probe"  # the resident probe's own output
@@ -79,8 +84,7 @@ class Run:
         _require_empty(path)
         with run.lock():
             _require_empty(path)  # another command may have come first
-            data = {"format": FORMAT} | setup.model_dump(mode="json", exclude_unset=True)
-            write_atomically(run.setup_file, json.dumps(data))
+            run._write_setup(setup)
         return run
 
     @classmethod
@@ -104,6 +108,15 @@ class Run:
         except ValidationError as error:
             first = error.errors()[0]
             raise InputError(f"{self.setup_file} is damaged: {first['loc']}: {first['msg']}") from None
+
+    def set_engine(self, engine: EngineName) -> None:
+        """For an engine that could be chosen only on the nodes."""
+        self.setup = self.setup.model_copy(update={"engine": engine})
+        self._write_setup(self.setup)
+
+    def _write_setup(self, setup: Setup) -> None:
+        data = {"format": FORMAT} | setup.model_dump(mode="json", exclude_unset=True)
+        write_atomically(self.setup_file, json.dumps(data))
 
     @property
     def state(self) -> State:
@@ -156,11 +169,13 @@ class Run:
         }
         write_atomically(self.round_folder(round_.number) / "steps.json", json.dumps(records))
 
-    def finished_rounds(self, start: int = 1) -> Iterator[tuple[Round, dict[str, Step]]]:
-        for number in count(start):
+    @property
+    def rounds_done(self) -> int:
+        return next(n for n in count() if not (self.round_folder(n + 1) / "steps.json").exists())
+
+    def finished_rounds(self) -> Iterator[tuple[Round, dict[str, Step]]]:
+        for number in range(1, self.rounds_done + 1):
             folder = self.round_folder(number)
-            if not (folder / "steps.json").exists():
-                return
             plan = _read_json(folder / "round.json")
             trials = tuple(map(Trial.from_json, plan["trials"]))
             steps = {
@@ -181,6 +196,29 @@ class Run:
             raise InputError(f"{self.path} is in use by {holder}. Follow it with `busbw status`") from None
         with held:
             yield
+
+    def discard_if_unused(self) -> None:
+        """A start that was refused leaves nothing in the way of the corrected command."""
+        if not (self.path / "rounds").exists() and not self.state.job:
+            shutil.rmtree(self.job_folder, ignore_errors=True)
+            for path in (self.setup_file, self.state_file, self.path / ".lock"):
+                path.unlink(missing_ok=True)
+            with suppress(OSError):
+                self.path.rmdir()
+
+    @property
+    def writable(self) -> bool:
+        return os.access(self.path, os.W_OK)
+
+    @property
+    def locked(self) -> bool:
+        if not self.writable:  # someone else's folder, so go by its own word
+            return self.state.holder is not None
+        try:
+            with self.lock():
+                return False
+        except InputError:
+            return True
 
 
 def this_process() -> str:

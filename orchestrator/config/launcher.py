@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from orchestrator.config.faults import Fault
-from orchestrator.config.fields import Line, Section, Several, Text, schema_of
+from orchestrator.config.fields import Line, Section, Several, Switch, Text, schema_of
 
 
 def _slurm_time(text: str) -> str:
@@ -60,6 +60,10 @@ class Slurm(ProcessLauncher):
     """The job's time limit. Default: from the plan."""
     mpi: Line | None = None
     """The value of `srun --mpi`."""
+    gres: Switch = True
+    """Ask for GPUs with --gres. A run turns this off by itself where Slurm manages none."""
+    queue_hours: Annotated[float, Field(gt=0, le=8760)] = 24
+    """How long the job may wait to start."""
     directives: Several[Annotated[Line, AfterValidator(_directive)]] = ()
     """Further sbatch options."""
     args: Words = ()
@@ -69,20 +73,27 @@ class Slurm(ProcessLauncher):
     """The site's own jinja2 template for the job script."""
 
 
-class Mpirun(ProcessLauncher):
-    kind: Literal["mpirun"]
-    mpirun: Line = "mpirun"
-    """The program, by name or path."""
+def _ssh_destination(text: str) -> str:
+    if not re.fullmatch(r"(\w[\w.@-]*@)?[\w:][\w.:%-]*", text, re.ASCII) or text.count(":") == 1:
+        raise ValueError("not a host or user@host. Put a port or a jump host in ~/.ssh/config")
+    return text
+
+
+class MpiLauncher(ProcessLauncher):
+    mpirun: Line | None = None
+    """The program, by name or path. Default: the one that goes with the engine's MPI library."""
     args: Words = ()
     """Further mpirun options."""
-    head: Line | None = None
-    """Where mpirun runs, reached over SSH. Default: this machine."""
 
 
-class Local(ProcessLauncher):
+class Mpirun(MpiLauncher):
+    kind: Literal["mpirun"]
+    head: Annotated[Line, AfterValidator(_ssh_destination)] | None = None
+    """Where mpirun runs, as you would name it to ssh. Default: this machine."""
+
+
+class Local(MpiLauncher):
     kind: Literal["local"]
-    mpirun: Line | None = None
-    args: Words = ()
 
 
 class Command(AnyLauncher):

@@ -5,6 +5,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Protocol
 
@@ -85,6 +86,12 @@ class Launcher(ABC):
         """Runs a bash script once on each host, all at once. Empty where a launcher cannot."""
         return Replies()
 
+    def prepare(self) -> None:  # noqa: B027
+        """Work to be done once, before any trial's clock runs."""
+
+    def require_service(self) -> None:  # noqa: B027
+        """Raises `Stopped` if the launcher itself is going away: trials that fail then say nothing of nodes."""
+
     def close(self) -> None:  # noqa: B027
         """Frees connections."""
 
@@ -98,12 +105,21 @@ class ProcessLauncher(Launcher):
     def start(self, launch: Launch, interactive: bool = False) -> Process: ...
 
     def run(self, launches: Sequence[Launch], timeout_s: float) -> dict[str, Step]:
+        return self.watch([(launch.id, partial(self.start, launch)) for launch in launches], timeout_s)
+
+    def watch(
+        self,
+        starts: Iterable[tuple[str, Callable[[], Process]]],
+        timeout_s: float,
+        grace_s: float | None = None,
+    ) -> dict[str, Step]:
+        """The watchdog: starts each named process, and leaves none running however it ends."""
         running: dict[str, tuple[Process, float]] = {}
         steps: dict[str, Step] = {}
         try:
-            for launch in launches:
+            for name, start in starts:
                 self.checkpoint()
-                running[launch.id] = self.start(launch), time.monotonic()
+                running[name] = start(), time.monotonic()
             deadline = time.monotonic() + timeout_s
             while True:
                 for name, (process, began) in list(running.items()):
@@ -115,14 +131,14 @@ class ProcessLauncher(Launcher):
                     return steps | dict.fromkeys(running, Step(TIMED_OUT, timeout_s))
                 time.sleep(POLL_S * (1 + len(running) // 100))
         finally:
-            self.stop(process for process, _ in running.values())
+            self.stop([process for process, _ in running.values()], grace_s)
 
-    def stop(self, processes: Iterable[Process]) -> None:
+    def stop(self, processes: Iterable[Process], grace_s: float | None = None) -> None:
         """Ends them side by side, so that a hundred hung launches cost one grace period."""
         ending = list(processes)
         for process in ending:
             process.terminate()
-        deadline = time.monotonic() + self.grace_s
+        deadline = time.monotonic() + (grace_s or self.grace_s)
         for process in ending:
             process.reap(deadline)
 

@@ -6,10 +6,34 @@ import signal
 import subprocess
 import time
 from collections.abc import Mapping, Sequence
+from functools import cache
 from pathlib import Path
 from typing import IO
 
 from orchestrator.errors import InputError
+
+# Reads "+PID" and "-PID". Its input ends when we do, even by kill -9, and it then ends what we left running.
+GUARDIAN = """
+while read -r line; do
+  if [[ $line == +* ]]; then live[${line:1}]=1; else unset "live[${line:1}]"; fi
+done
+kill -TERM "${!live[@]}"
+"""
+
+
+@cache
+def _guardian() -> "subprocess.Popen[bytes]":
+    return subprocess.Popen(
+        ["bash", "-c", GUARDIAN], stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL,
+        bufsize=0, start_new_session=True, cwd="/",
+    )  # fmt: skip
+
+
+def _tell_guardian(line: str) -> None:
+    pipe = _guardian().stdin
+    assert pipe
+    with contextlib.suppress(BrokenPipeError):  # Slurm ends it with the job
+        pipe.write(f"{line}\n".encode())
 
 
 class Child:
@@ -37,9 +61,14 @@ class Child:
             except (FileNotFoundError, PermissionError) as error:
                 raise InputError(f"cannot start {argv[0]}: {error.strerror}") from None
         self.pid = self._popen.pid
+        self._guarded = True
+        _tell_guardian(f"+{self.pid}")
 
     def poll(self) -> int | None:
         code = self._popen.poll()
+        if code is not None and self._guarded:
+            self._guarded = False
+            _tell_guardian(f"-{self.pid}")
         return 128 - code if code is not None and code < 0 else code
 
     def send(self, data: bytes) -> None:
@@ -58,6 +87,7 @@ class Child:
             os.killpg(self.pid, signal.SIGKILL)
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._popen.wait(1)
+        self.poll()
         if self._popen.stdin:
             with contextlib.suppress(BrokenPipeError):
                 self._popen.stdin.close()

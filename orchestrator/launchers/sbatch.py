@@ -1,0 +1,104 @@
+"""Job scripts: the one that carries the loop, which submitit submits, and standalone ones."""
+
+import json
+import math
+import re
+import shlex
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from orchestrator.config import hostlist
+from orchestrator.config.inventory import Inventory
+from orchestrator.errors import InputError
+from orchestrator.launchers import slurm_client, srun
+from orchestrator.launchers.base import Launch
+from orchestrator.launchers.templates import Shell, render
+from orchestrator.model import Round
+
+KILL_AFTER_S = 30
+
+
+def job_script(inventory: Inventory, folder: Path, minutes: int, command: str) -> str:
+    slurm = srun.slurm_section(inventory)
+    if re.search(r"[%\\]", str(folder)):
+        raise InputError(f"{folder.parent}: Slurm reads % and \\ in a path as patterns. Choose another --out")
+    minutes = slurm_client.minutes(slurm.time) if slurm.time else minutes
+    options = [
+        f"--output={folder}/%j.out", f"--error={folder}/%j.err",
+        "--no-kill",  # a node that fails is a finding, not the end of the job
+        f"--deadline=now+{minutes + math.ceil(slurm.queue_hours * 60)}minutes",
+    ]  # fmt: skip
+    values = _header(inventory, inventory.hosts, minutes, options)
+    return render("job.sbatch.j2", slurm.template, **values, command=Shell(command))
+
+
+def standalone_script(inventory: Inventory, round_: Round, launches: Sequence[Launch]) -> str:
+    hosts = list(dict.fromkeys(host for launch in launches for host in launch.hosts))
+    watchdog = ["timeout", f"--kill-after={KILL_AFTER_S}", f"{round_.timeout_s:.0f}", "srun"]
+    trials = [
+        {
+            "id": launch.id,
+            "label": json.dumps({"trial": trial.to_json()}),
+            "lines": map(Shell, srun.shell_lines(launch, [*watchdog, *srun.step_options(launch, inventory)])),
+        }
+        for trial, launch in zip(round_.trials, launches, strict=True)
+    ]
+    container = srun.container_options(inventory)
+    each_node = ["srun", f"--nodes={len(hosts)}", f"--ntasks={len(hosts)}", "--mpi=none"]
+    minutes = math.ceil(round_.timeout_s / 60) + (30 if container else 2)
+    return render(
+        "standalone.sbatch.j2",
+        **_header(inventory, hosts, minutes, ["--dependency=singleton"]),  # rounds must not load each other
+        name=f"round{round_.number:04}",
+        inherited=srun.INHERITED,
+        import_image=container and [*each_node, *container, "true"],
+        trials=trials,
+    )
+
+
+def _header(inventory: Inventory, hosts: Sequence[str], minutes: int, options: list[str]) -> dict[str, Any]:
+    slurm = srun.slurm_section(inventory)
+    own = " ".join(slurm.directives)
+    # An exclusive job gets every GPU of its nodes, so the smallest count serves unlike nodes too.
+    gpus = min(inventory.kinds_by_host[host].gpus for host in hosts)
+    directives = [
+        f"--job-name=busbw-{re.sub(r'[^A-Za-z0-9_.-]+', '-', inventory.name)}",
+        *srun.account_options(slurm),
+        f"--nodes={len(hosts)}",
+        f"--nodelist={hostlist.fold(hosts)}",
+        "--exclusive",
+        *([] if re.search(r"--mem(-per-\w+)?[= ]", own) else ["--mem=0"]),
+        *([f"--gres=gpu:{gpus}"] if gpus and slurm.gres and not re.search(r"--gres[= ]|--gpus", own) else []),
+        f"--time={slurm.time or minutes}",
+        "--no-requeue",
+        *options,
+    ]
+    # The site's own come last, so that they win. sbatch's parser, not a shell, reads these lines.
+    return {
+        "directives": [*directives, *map(Shell, slurm.directives)],
+        "setup": list(map(Shell, slurm.setup)),
+    }
+
+
+def submit(
+    inventory: Inventory, folder: Path, minutes: int, work: Callable[[Path], object], run: Path
+) -> str:
+    """Queues one job that calls `work(run)` on its first node. Returns the job's id."""
+    import submitit
+
+    class TemplateExecutor(submitit.SlurmExecutor):
+        def _make_submission_file_text(self, command: str, uid: str) -> str:
+            return job_script(inventory, folder, minutes, command)
+
+        def _num_tasks(self) -> int:
+            return 1
+
+    folder.mkdir(mode=0o700, exist_ok=True)  # the call travels as a pickle
+    python = srun.slurm_section(inventory).python or sys.executable
+    try:
+        job = TemplateExecutor(folder, python=shlex.quote(python)).submit(work, run)
+    except submitit.core.utils.FailedJobError as error:
+        raise InputError(f"Slurm refused the job: {str(error).strip()}") from None
+    return str(job.job_id)

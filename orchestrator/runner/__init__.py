@@ -1,0 +1,33 @@
+"""Starting, following, continuing and stopping a run or a hunt."""
+
+import os
+import re
+from datetime import datetime
+from importlib.metadata import version
+from pathlib import Path
+
+from orchestrator.config.inventory import Inventory
+from orchestrator.config.suite import Suite
+from orchestrator.engines.choice import likely_engine
+from orchestrator.plan.sweep import Sweep
+from orchestrator.store import Run, Setup
+
+
+def create(inventory: Inventory, out: Path | None, suite: Suite | None = None, quick: bool = False) -> Run:
+    """A new folder for a sweep of `suite`, or else for a hunt. `runner.control.start` sets it going."""
+    engine = likely_engine(inventory)
+    if suite:
+        Sweep(inventory, suite, engine)  # refuses a suite that cannot run, before there is a folder
+    now = datetime.now().astimezone()
+    setup = Setup(
+        kind="run" if suite else "hunt",
+        inventory=inventory,
+        engine=engine,
+        suite=suite,
+        quick=quick,
+        created=now.isoformat(timespec="seconds"),
+        workdir=str(Path.cwd()),
+        versions={"busbw": version("busbw")},
+    )
+    name = re.sub(r"[^\w-]+", "-", inventory.name, flags=re.ASCII).strip("-")[:60]
+    return Run.create(out or Path("runs", f"{name}-{setup.kind}-{now:%Y%m%d-%H%M%S}-{os.getpid()}"), setup)

@@ -1,0 +1,153 @@
+"""The loop: next round, launch, record. Then the report."""
+
+import contextlib
+import errno
+import os
+import shutil
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from orchestrator import report
+from orchestrator.engines.base import Engine
+from orchestrator.engines.choice import best_engine, engine_for
+from orchestrator.errors import BusbwError, InputError, Stopped
+from orchestrator.launchers import launcher_for
+from orchestrator.launchers.base import Launcher
+from orchestrator.model import Round, Step
+from orchestrator.nodes import snapshot
+from orchestrator.results import Result, read_results, read_round
+from orchestrator.runner import progress
+from orchestrator.runner.interruptions import CANCELLED, Interruptions
+from orchestrator.runner.sources import HuntRounds, SweepRounds
+from orchestrator.store import Run, this_process
+
+RESERVE_BYTES = 2 * 2**20
+LEAST_FREE_BYTES = 256 * 2**10
+ROLL_CALL_S = 15
+SET_UP_CAUSES = {"non-mpi-build", "mpi-launch", "missing-library", "cuda-driver-mismatch", "gpu-mapping"}
+
+
+def conduct(run: Run) -> report.Report:
+    """Measures what is left to do, and reports on all that there is. The caller holds the run's lock."""
+    results = read_results(run)
+    with Interruptions(run.cancel_file).listening() as interruptions:
+        try:
+            run.update(holder=this_process(), stopped=None, refused=False)
+            run.verdict_file.unlink(missing_ok=True)
+            _measure(run, results, interruptions)
+        except BusbwError as error:
+            run.update(stopped=str(error), refused=isinstance(error, InputError))
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                raise
+            run.update(stopped=f"the disk that holds {run.path} is full")
+        return publish(run, results)
+
+
+def publish(run: Run, results: Sequence[Result] | None = None) -> report.Report:
+    """Writes the report. A run whose `holder` is still set did not get this far."""
+    analysis = report.of_run(run, results)
+    report.write(analysis, run.path)
+    run.update(holder=None)
+    return analysis
+
+
+def _measure(run: Run, results: list[Result], interruptions: Interruptions) -> None:
+    inventory, lost = run.inventory, run.state.lost
+    with contextlib.ExitStack() as cleanup:
+        cleanup.callback(run.reserve_file.unlink, missing_ok=True)
+        run.reserve_file.write_bytes(os.urandom(RESERVE_BYTES))
+        if Path(run.setup.workdir).is_dir():
+            cleanup.enter_context(contextlib.chdir(run.setup.workdir))
+        launcher = launcher_for(inventory.only(set(inventory.hosts) - set(lost)) if lost else inventory)
+        cleanup.callback(launcher.close)
+        launcher.checkpoint = interruptions.checkpoint
+        try:
+            _run_rounds(run, launcher, results)
+        except Stopped:
+            if run.cancel_file.exists():
+                raise Stopped(CANCELLED) from None
+            launcher.require_service()  # it knows a better reason than "SIGTERM"
+            raise
+
+
+def _run_rounds(run: Run, launcher: Launcher, results: list[Result]) -> None:
+    launcher.prepare()
+    if not results:
+        if not launcher.inventory.named_engine:
+            run.set_engine(best_engine(launcher))
+        snapshot.record(run, launcher, "before")
+    progress.say(f"engine: {run.setup.engine}" + " (SIMULATED)" * launcher.inventory.simulated)
+    source = SweepRounds(run) if run.setup.suite else HuntRounds(run)
+    with contextlib.closing(engine_for(run, launcher)) as engine:
+        while upcoming := source.next(results):
+            launcher.checkpoint()
+            run.update(rounds_planned=upcoming.rounds_planned, seconds_left=upcoming.seconds_left)
+            progress.announce(upcoming)
+            fresh = _run_round(run, launcher, engine, upcoming.round)
+            progress.mention_failures(fresh)
+            results += fresh
+            if upcoming.round.number == 1:
+                _require_sound_set_up(fresh)
+    snapshot.record(run, launcher, "after")
+    run.update(finished=True, seconds_left=None)
+
+
+def _run_round(run: Run, launcher: Launcher, engine: Engine, round_: Round) -> list[Result]:
+    run.begin(round_)
+    lost = run.state.lost
+    steps = {
+        trial.id: Step(1, 0, gone)
+        for trial in round_.trials
+        if (gone := tuple(lost.keys() & set(trial.hosts)))
+    }
+    if possible := tuple(trial for trial in round_.trials if trial.id not in steps):
+        steps |= engine.run(replace(round_, trials=possible))
+    if any(step.exit_code for step in steps.values()):
+        steps |= _roll_call(launcher, round_, steps)
+    # A log that a full disk cut short would read as a failed trial.
+    if shutil.disk_usage(run.path).free < LEAST_FREE_BYTES:
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+    launcher.checkpoint()
+    for trial in round_.trials:
+        run.log_file(trial.id).touch()
+    run.commit(round_, steps)
+    return read_round(run, round_, steps)
+
+
+def _roll_call(launcher: Launcher, round_: Round, steps: dict[str, Step]) -> dict[str, Step]:
+    """Tells the dead among the hosts of failed trials from their victims."""
+    launcher.require_service()
+    failed = [
+        trial for trial in round_.trials if steps[trial.id].exit_code and not steps[trial.id].unreachable
+    ]
+    hosts = list(dict.fromkeys(host for trial in failed for host in trial.hosts))
+    witnesses = list(launcher.inventory.hosts[:: max(len(launcher.inventory.hosts) // 3, 1)])
+    replies = launcher.shell(list(dict.fromkeys(hosts + witnesses)), "true", ROLL_CALL_S) if hosts else None
+    if not replies or not replies.failures:
+        return {}
+    launcher.require_service()
+    if not replies.output:
+        raise Stopped(
+            f"no node answers, so the fault may be on this side: {progress.by_reason(replies.failures)}"
+        )
+    return {
+        trial.id: replace(
+            steps[trial.id], unreachable=tuple(host for host in trial.hosts if host in replies.failures)
+        )
+        for trial in failed
+    }
+
+
+def _require_sound_set_up(results: Sequence[Result]) -> None:
+    """When every trial fails for a reason of software, more rounds would only fail alike."""
+
+    def broken(result: Result) -> bool:
+        causes = {cause.cause for cause in result.log.causes}
+        return bool(result.flaw and (result.flaw.kind == "wrong-ranks" or causes & SET_UP_CAUSES))
+
+    first = results[0]
+    if first.flaw and all(map(broken, results)):
+        fix = f" {first.log.causes[0].fix}" if first.log.causes else ""
+        raise Stopped(f"every trial of the first round failed: {first.flaw.text}.{fix}")
