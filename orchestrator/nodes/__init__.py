@@ -1,0 +1,1 @@
+"""Facts about nodes: collect them, judge them, and turn them into an inventory."""

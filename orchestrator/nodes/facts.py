@@ -1,0 +1,155 @@
+"""One node's answer as facts. Like nodes share one `Node`, so each text is read and judged once."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from functools import cached_property, lru_cache
+from typing import TypeVar, cast
+
+from orchestrator.model import TIMED_OUT
+from orchestrator.nodes import devices, nvidia
+from orchestrator.nodes.answers import Sections, hosts_by, one_line
+
+T = TypeVar("T")
+_NOT_FOUND = 127
+_PER_HOST = ("counters", "nvlink_errors", "guids")
+
+
+class Node:
+    def __init__(self, sections: Sections) -> None:
+        self._sections = sections
+
+    def text(self, section: str) -> str:
+        return self._outcome(section)[0]
+
+    def finished(self, section: str) -> bool:
+        return self._outcome(section)[1] == 0
+
+    def absent(self, section: str) -> bool:
+        """Whether the section was not asked for, or its tool is not installed."""
+        return self._outcome(section)[1] == _NOT_FOUND
+
+    def hung(self, section: str) -> bool:
+        return self._outcome(section)[1] in (TIMED_OUT, 137)
+
+    def why_not(self, section: str, tool: str = "nvidia-smi") -> str:
+        if self.absent(section):
+            return f"{tool} is not installed"
+        if self.hung(section):
+            return f"{tool} did not answer in time"
+        said = one_line(self.text(section))[:160]
+        return f"{tool} said {said!r}" if said else f"{tool} told nothing"
+
+    @cached_property
+    def system(self) -> dict[str, str]:
+        return self._read(devices.read_pairs, "system")
+
+    @cached_property
+    def programs(self) -> dict[str, str]:
+        return self._read(devices.read_pairs, "programs")
+
+    @cached_property
+    def cards(self) -> list[nvidia.Card]:
+        return self._read(nvidia.read_cards, "gpus")
+
+    @cached_property
+    def nvlinks(self) -> dict[int, list[float]]:
+        return self._read(nvidia.read_nvlinks, "nvlinks") if self.finished("nvlinks") else {}
+
+    @cached_property
+    def matrix(self) -> nvidia.Matrix:
+        return self._read(nvidia.read_matrix, "topo")
+
+    @cached_property
+    def ports(self) -> dict[str, devices.Port]:
+        return self._read(devices.read_ports, "ports")
+
+    @cached_property
+    def functions(self) -> dict[str, devices.Function]:
+        return self._read(devices.read_functions, "pci")
+
+    @cached_property
+    def acs(self) -> dict[str, bool]:
+        return self._read(devices.read_acs, "acs") if self.finished("acs") else {}
+
+    @property
+    def virtual(self) -> bool:
+        return "virtual" in self.system
+
+    @property
+    def gpus_hidden(self) -> bool:
+        """Whether the job or user that asked may use only some of the GPUs, which are then renumbered."""
+        return bool(self.count("gpus_denied"))
+
+    def count(self, key: str) -> int | None:
+        return nvidia.number(self.system.get(key, ""))
+
+    def port(self, nic: str) -> devices.Port | None:
+        """An inventory may name a port that sysfs does not number, or a device that has several."""
+        named = [port for port in self.ports.values() if nic in (port.device, f"{port.device}:{port.number}")]
+        return max(named, key=lambda port: port.active, default=None)
+
+    def versions(self, nics: Iterable[str]) -> dict[str, str]:
+        """What should be the same on like nodes. Firmware is numbered apart for each board."""
+        ports = [port for port in map(self.port, nics) if port]
+        cuda = re.search(r"\d+\.\d+", self.text("cuda"))
+        versions = {
+            "driver": _listed(card.driver for card in self.cards),
+            "CUDA": cuda[0] if cuda else "",
+            "NCCL": self.programs.get("nccl", ""),
+            "kernel": self.system.get("kernel", ""),
+        } | {
+            f"NIC firmware ({board})": _listed(port.firmware for port in ports if port.board == board)
+            for board in sorted({port.board for port in ports})
+        }
+        return {name: version for name, version in versions.items() if version}
+
+    def description(self, nics: Iterable[str]) -> dict[str, str]:
+        """Hardware and versions, in a few words each."""
+        nics = list(nics) or list(self.ports)
+        ports = [port for port in map(self.port, nics) if port]
+        between_gpus = (path for (_, other), path in self.matrix.items() if isinstance(other, int))
+        hardware = {
+            "GPUs": tally(card.name for card in self.cards),
+            "GPU to GPU": _listed(between_gpus),
+            "NICs": tally(map(_port_words, ports)),
+        }
+        return {name: words for name, words in hardware.items() if words} | self.versions(nics)
+
+    def _outcome(self, section: str) -> tuple[str, int]:
+        """A section ends with its exit code, unless the collector gave up waiting for it."""
+        if section not in self._sections:
+            return "", _NOT_FOUND
+        text, _, code = self._sections[section].rpartition("exit ")
+        return (text, int(code)) if code.isdecimal() else (self._sections[section], TIMED_OUT)
+
+    def _read(self, reader: Callable[[str], T], section: str) -> T:
+        return cast(T, _read_once(reader, self.text(section)))
+
+
+def like_nodes(sections: Mapping[str, Sections]) -> dict[Node, list[str]]:
+    """The hosts that gave each answer, counters and serial numbers aside."""
+    shared = (
+        (host, tuple(item for item in own.items() if item[0] not in _PER_HOST))
+        for host, own in sections.items()
+    )
+    return {Node(dict(items)): hosts for items, hosts in hosts_by(shared).items()}
+
+
+def tally(names: Iterable[str]) -> str:
+    return ", ".join(f"{count} x {name}" for name, count in Counter(names).most_common())
+
+
+@lru_cache(maxsize=4096)
+def _read_once(reader: Callable[[str], object], text: str) -> object:
+    return reader(text)
+
+
+def _listed(values: Iterable[str]) -> str:
+    return ", ".join(sorted(set(values)))
+
+
+def _port_words(port: devices.Port) -> str:
+    if not port.active:
+        return "down"
+    return f"{port.gbps:g} Gb/s {port.layer}" if port.gbps else f"virtual {port.layer}"
