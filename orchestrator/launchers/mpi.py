@@ -69,9 +69,9 @@ class Mpi:
     family: Family
     exports: tuple[str, ...]  # the variables that remote ranks need, since they get no login
 
-    def export_options(self) -> list[str]:
+    def export_options(self) -> str:
         option = self.family.export
-        return [word for name in self.exports for word in (option, name)] if option else []
+        return " ".join(f"{option} {name}" for name in (*self.exports, "BUSBW_LAUNCH")) if option else ""
 
 
 def setup_lines(setup: tuple[str, ...]) -> list[str]:

@@ -6,9 +6,8 @@ import secrets
 import shlex
 import sys
 import tempfile
-import time
 from abc import abstractmethod
-from functools import cached_property
+from functools import cached_property, partial
 from importlib.resources import files
 from pathlib import Path
 from subprocess import PIPE
@@ -17,7 +16,7 @@ from orchestrator.config import launcher as config
 from orchestrator.config.inventory import Inventory
 from orchestrator.errors import Stopped
 from orchestrator.launchers import mpi
-from orchestrator.launchers.base import POLL_S, Launch, Process, ProcessLauncher, bash_script
+from orchestrator.launchers.base import Launch, Process, ProcessLauncher, bash_script
 from orchestrator.launchers.child import Child
 
 # A script comes on standard input, up to a NUL: no limit on its length, and no login shell to quote for.
@@ -41,8 +40,8 @@ class Bash(Child):
 
     def reap(self, deadline: float) -> None:
         if not self._reaped:  # later, its process group's number may be someone else's
-            super().reap(deadline)
             self._reaped = True
+            super().reap(deadline)
 
 
 class SupervisedLauncher(ProcessLauncher):
@@ -61,6 +60,9 @@ class SupervisedLauncher(ProcessLauncher):
 
     def _spawn(self, script: str, log: Path) -> Process:
         return Bash(script, log)
+
+    def prepare(self) -> None:
+        _ = self._mpi
 
     def start(self, launch: Launch, interactive: bool = False) -> Process:
         preparation, command = self._command(launch)
@@ -115,17 +117,8 @@ class SupervisedLauncher(ProcessLauncher):
     def _output(self, script: str, timeout_s: float) -> str | None:
         """What a script prints where mpirun runs, or None if it takes too long."""
         with tempfile.NamedTemporaryFile() as log:
-            process = self._spawn(script, Path(log.name))
-            deadline = time.monotonic() + timeout_s
-            try:
-                while process.poll() is None:
-                    self.checkpoint()
-                    if time.monotonic() > deadline:
-                        return None
-                    time.sleep(POLL_S)
-            finally:
-                self.stop([process])
-            return log.read().decode(errors="replace")
+            steps = self.watch([("script", partial(self._spawn, script, Path(log.name)))], timeout_s)
+            return None if steps["script"].timed_out else log.read().decode(errors="replace")
 
 
 def _allow_many_files() -> None:

@@ -1,0 +1,132 @@
+"""Clusters without a scheduler: mpirun, on this machine or on a head node that we reach over SSH."""
+
+import os
+import re
+import shlex
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from orchestrator.config import hostlist
+from orchestrator.config.inventory import Inventory
+from orchestrator.config.launcher import Mpirun
+from orchestrator.errors import InputError
+from orchestrator.launchers.base import Launch, Process, Replies, bash_script
+from orchestrator.launchers.supervised import SupervisedLauncher
+from orchestrator.model import Step
+
+if TYPE_CHECKING:  # paramiko is slow to import, and launching from the head node does not need it
+    from orchestrator.launchers.ssh.dialer import Dialer
+    from orchestrator.launchers.ssh.head import Head
+
+LOG_TAIL = 2**20
+# Both are written by supervise.sh.
+_NO_ANSWER = re.compile(r"^busbw: no answer from (\S+)$", re.MULTILINE)
+_SSH_FAILED = re.compile(r"busbw: ssh (\S+): (.*)")
+_WAYS_OUT = {
+    "Host key verification failed": "the host key is unknown there, or has changed. Run `ssh {host}` "
+    "there once, compare the fingerprint and accept it",
+    "Permission denied": "the login is refused. `ssh {host}` must work there without a password",
+    "Could not resolve hostname": "the name is unknown there. Correct it in the inventory",
+}
+
+
+class MpirunLauncher(SupervisedLauncher):
+    def __init__(self, inventory: Inventory) -> None:
+        super().__init__(inventory)
+        assert isinstance(inventory.launcher, Mpirun)
+        self._head_name = inventory.launcher.head
+        self.where = self._head_name or self.where
+
+    def start(self, launch: Launch, interactive: bool = False) -> Process:
+        return _Watched(super().start(launch, interactive), launch.log, self.where)
+
+    def run(self, launches: Sequence[Launch], timeout_s: float) -> dict[str, Step]:
+        steps = super().run(launches, timeout_s)
+        for launch in launches:
+            if steps[launch.id].exit_code:
+                said = _tail(launch.log)
+                _refuse_bad_logins(said, self.where)
+                silent = set(_NO_ANSWER.findall(said))
+                unreachable = tuple(host for host in launch.hosts if host in silent)
+                steps[launch.id] = replace(steps[launch.id], unreachable=unreachable)
+        return steps
+
+    def script(self, launch: Launch, timeout_s: float) -> str:
+        script = super().script(launch, timeout_s)
+        if not self._head_name:
+            return script
+        return bash_script(f"ssh {shlex.quote(self._head_name)} bash -l <<'ON_HEAD'", f"{script}ON_HEAD")
+
+    def shell(self, hosts: Sequence[str], script: str, timeout_s: float) -> Replies:
+        from orchestrator.launchers.ssh.fanout import Fanout
+
+        fanout = Fanout(self._dialer, self._head_name, login_shell=bool(self._section.setup))
+        return fanout.run(hosts, self._after_setup(script), timeout_s, self.checkpoint)
+
+    def close(self) -> None:
+        for name in ("_head", "_dialer"):
+            if opened := vars(self).pop(name, None):
+                opened.close()
+
+    def _command(self, launch: Launch) -> tuple[list[str], str]:
+        family = self._mpi.family
+        # A line for each rank is the one form whose order every mpirun keeps.
+        preparation = [
+            f"for host in {shlex.join(launch.hosts)}; do",
+            f"""  printf '%s\\n'{' "$host"' * len(launch.gpus)}""",
+            'done >"$scratch/hosts"',
+            *([f"export {family.across_env}"] if family.across_env else []),
+        ]
+        return preparation, self._mpirun(launch, f"{family.across} {self._mpi.export_options()}", "")
+
+    def _spawn(self, script: str, log: Path) -> Process:
+        if not self._head_name:
+            return super()._spawn(script, log)
+        from orchestrator.launchers.ssh.head import RemoteBash
+
+        return RemoteBash(self._head, script, log)
+
+    @cached_property
+    def _dialer(self) -> "Dialer":
+        from orchestrator.launchers.ssh.dialer import Dialer
+
+        return Dialer()
+
+    @cached_property
+    def _head(self) -> "Head":
+        from orchestrator.launchers.ssh.head import Head
+
+        return Head(self.where, self._dialer)
+
+
+class _Watched:
+    """A `Process` whose failure to log in to a node is an error of the set-up, not a result."""
+
+    def __init__(self, process: Process, log: Path, where: str) -> None:
+        self._process = process
+        self._log = log
+        self._where = where
+        self.send, self.terminate, self.reap = process.send, process.terminate, process.reap
+
+    def poll(self) -> int | None:
+        if code := self._process.poll():
+            _refuse_bad_logins(_tail(self._log), self._where)
+        return code
+
+
+def _tail(log: Path) -> str:
+    with log.open("rb") as file:
+        file.seek(max(file.seek(0, os.SEEK_END) - LOG_TAIL, 0))
+        return file.read().decode(errors="replace")
+
+
+def _refuse_bad_logins(said: str, where: str) -> None:
+    failures = _SSH_FAILED.findall(said)
+    for symptom, way_out in _WAYS_OUT.items():
+        if hosts := [host for host, message in failures if symptom in message]:
+            raise InputError(
+                f"mpirun cannot reach {hostlist.fold(hosts)} from {where}: {way_out.format(host=hosts[0])}"
+            )
