@@ -21,7 +21,7 @@ HEADER = """\
 #                                                              out-of-place                       in-place
 #       size         count      type   redop    root     time   algbw   busbw #wrong     time   algbw   busbw #wrong
 #        (B)    (elements)                               (us)  (GB/s)  (GB/s)            (us)  (GB/s)  (GB/s)
-"""  # noqa: E501
+"""
 FOOTER = "# Out of bounds values : 0 OK\n# Avg bus bandwidth    : 70.742 \n#\n"
 CHANNEL = "{0}:5120:5188 [0] NCCL INFO Channel {1:02}/0 : 0[0] -> 1[0] [send] via NET/IB/0/GDRDMA\n"
 CALL = (
@@ -99,7 +99,7 @@ def write_huge_log(file: Path) -> None:
         stream.write(start + HEADER)
         calls = 0
         for row in table.splitlines(keepends=True):
-            stream.writelines(CALL.format(calls := calls + 1) for _ in range(160_000))  # noqa: B023
+            stream.writelines(CALL.format(calls := calls + 1) for _ in range(160_000))
             stream.write(row)
 
 

@@ -55,6 +55,17 @@ class Episode:
         """A cause that the table shows, on no host in particular."""
         self.signs.setdefault((cause, Weight.LASTING, None), Sign(Weight.LASTING, line, cause, None, False))
 
+    def check_data(self) -> None:
+        """A run that is cut off has no footer to say that its rows show wrong values."""
+        if self.run is None or not (rows := self.run.rows):
+            return
+        if self.run.checked is None:
+            self.run.checked = rows[-1].wrong is not None or rows[-1].error is not None
+        if wrong := next((row for row in rows if row.wrong or row.in_place_wrong), None):
+            self.run.wrong_data = True
+            text = f"#wrong is {wrong.wrong or wrong.in_place_wrong} at {wrong.size_bytes} bytes"
+            self.add("data-corruption", Line(self.run.line_number, text))
+
     def survived(self) -> None:
         """The run has reached its footer, so no error so far was fatal."""
         if self.signs:
@@ -121,6 +132,7 @@ def conclude(log: Log, episodes: list[Episode]) -> None:
             key: sign for key, sign in episodes[0].signs.items() if sign.weight <= Weight.LASTING
         }
     for episode in episodes:
+        episode.check_data()
         signs = episode.judge() if episode.signs or episode.hosts else []
         for sign in signs:
             if sign.cause:

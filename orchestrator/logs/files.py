@@ -7,7 +7,7 @@ import sys
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
-from io import BufferedIOBase
+from io import BufferedIOBase, BufferedReader, FileIO
 from itertools import chain
 from pathlib import Path
 from typing import cast
@@ -42,7 +42,7 @@ def read_log(path: Path) -> Log:
 def _open(file: str) -> AbstractContextManager[BufferedIOBase]:
     if file == "-":
         return nullcontext(cast(BufferedIOBase, sys.stdin.buffer))
-    return gzip.open(file) if file.endswith(".gz") else open(file, "rb", _BLOCK)  # noqa: PTH123
+    return gzip.open(file) if file.endswith(".gz") else BufferedReader(FileIO(file))
 
 
 def _blocks(stream: BufferedIOBase) -> Iterator[str]:

@@ -43,8 +43,7 @@ def _log(file: str, data: dict[str, Any], last_line: int) -> Log:
             run.cpu_time = "cpu_time" in result["out_of_place"]
         else:
             log.unread.append(Unread(last_line, "a result that breaks off before its figures"))
-    failed_checks = int(data.get("out_of_bounds", {}).get("count", 0))
-    if failed_checks or any(row.wrong or row.in_place_wrong for row in run.rows):
+    if data.get("out_of_bounds", {}).get("count"):
         run.wrong_data = True
         episode.add("data-corruption", Line(1, "the data check found wrong values"))
     for error in filter(None, [] if run.complete else data.get("errors", [])):

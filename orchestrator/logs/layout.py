@@ -11,15 +11,16 @@ from orchestrator.logs.records import Row
 
 Cells = tuple[str | None, ...]
 
-_NUMBER = r"\d++\.?+\d*+(?:e[-+]\d\d++|)|-?nan|inf"
-_CHECK = r"\d{1,18}+(?:(?:\.\d++)?e[-+]\d\d|)|N/A|-?nan|inf"
+_NUMBER = r"\d++\.\d++|\d++(?:(?:\.\d++|)e[-+]\d\d++|)|-?nan|inf"
+_CHECK = r"0|\d{1,18}+(?:(?:\.\d++)?e[-+]\d\d|)|N/A|-?nan|inf"
 # A file may be cut inside a number. Only these are whole with nothing after them.
-_CHECK_END = r"(?:(?=\s)|\*|\Z(?:(?<=\s0)|(?<=N/A)|(?<=e[-+]\d\d)))"
-_START = r"(?<![\w.])(?P<size_bytes>\d{1,18}+)\s++(?P<count>\d{1,18}+)"
+_CHECK_END = r"(?:(?=\s)|\*|\Z(?:(?<= 0)|(?<=N/A)|(?<=e[-+]\d\d)))"
+# The digit comes before the look back, because a search skips quickly to a pattern's first character.
+_START = r"(?P<size_bytes>\d(?<![\w.]\d)\d{0,17}+) ++(?P<count>\d{1,18}+)"
 _LEADING = {
-    "type": r"\s++(?P<type>[a-z]\w*+)",
-    "redop": r"(?:\s++(?P<redop>[a-z]\w*+)|)",  # blank in several releases
-    "root": r"\s++(?P<root>-?\d{1,9}+)",
+    "type": r" ++(?P<type>[a-z]\w*+)",
+    "redop": r"(?: ++(?P<redop>[a-z]\w*+)|)",  # blank in several releases
+    "root": r" ++(?P<root>-?\d{1,9}+)",
 }
 _FIGURES = {"time_us", "algbw", "busbw", "i_min", "i_max", "i_p99", "i_cv"}
 _CHECKS = {"wrong", "error"}
@@ -33,8 +34,14 @@ _ALIASES = {
     "i_cv%": "i_cv",
 }
 _TIMESTAMP = r"(?:.*?(?P<timestamp>\d{4}-\d\d-\d\d \d\d:\d\d:\d\d)|)"
-_NO_MORE_NUMBERS = r"(?!\s++[\d.]++(?!\S))"
+_NO_MORE_NUMBERS = r"(?! ++[\d.]++(?!\S))"
 _new_row = partial(tuple.__new__, Row)
+
+
+@lru_cache(maxsize=4096)
+def integer(cell: str | None) -> int | None:
+    """The same few come again and again, and a look-up is quicker than int()."""
+    return int(cell) if cell else None
 
 
 @lru_cache(maxsize=1024)
@@ -58,7 +65,7 @@ def _word(cell: str | None) -> str | None:
 
 
 _CONVERTERS: dict[str, Callable[[Any], Any]] = {
-    **dict.fromkeys(("size_bytes", "count", "root"), int),
+    **dict.fromkeys(("size_bytes", "count", "root"), integer),
     **dict.fromkeys(("type", "redop", "timestamp"), _word),
     **dict.fromkeys(_FIGURES, float),
     "wrong": _count,
@@ -105,7 +112,7 @@ def layout_for(header: str) -> Layout | None:
 def _cells(names: list[str], prefix: str, known: Callable[[str], str | None]) -> str:
     """A column that we do not know, or a second one of a name, is passed over."""
     cells = [known(name) if name not in names[:place] else None for place, name in enumerate(names)]
-    pattern = "".join(cell or r"\s++\S++" for cell in cells).replace("?P<", f"?P<{prefix}")
+    pattern = "".join(cell or r" ++\S++" for cell in cells).replace("?P<", f"?P<{prefix}")
     if known is _figure:
         pattern += _CHECK_END if names[-1] in _CHECKS else r"(?=\s)"
     return pattern
@@ -113,8 +120,8 @@ def _cells(names: list[str], prefix: str, known: Callable[[str], str | None]) ->
 
 def _figure(name: str) -> str | None:
     if name in _CHECKS:
-        return rf"\s++(?P<{name}>{_CHECK})\*?"  # rccl-tests stars a deviation that is too large
-    return rf"\s++(?P<{name}>{_NUMBER})" if name in _FIGURES else None
+        return rf" ++(?P<{name}>{_CHECK})\*?"  # rccl-tests stars a deviation that is too large
+    return rf" ++(?P<{name}>{_NUMBER})" if name in _FIGURES else None
 
 
 def _layout(pattern: str, first_half: Layout | None, *, cpu_time: bool, milliseconds: bool) -> Layout:

@@ -7,6 +7,7 @@ from enum import IntEnum
 from itertools import pairwise
 
 from orchestrator.logs.layout import Cells, Layout
+from orchestrator.logs.ranks import to_ranks
 from orchestrator.logs.records import LogRun, Row
 
 # The prefixes that tell processes apart: srun, Open MPI, Hydra, kubectl, pdsh.
@@ -38,7 +39,9 @@ class Draft:
     stage: Stage = Stage.NEW
     parameters: str | None = None
     layout: Layout | None = None
+    pattern: re.Pattern[str] | None = None  # for its rows, while it may print more
     cells: list[Cells] = field(default_factory=list)
+    rank_cells: list[Cells] = field(default_factory=list)
     overlaps: bool = False
 
     def convert(self) -> None:
@@ -56,6 +59,7 @@ class Runs:
     def __init__(self) -> None:
         self.drafts: list[Draft] = []
         self.by_label: dict[str | None, list[Draft]] = defaultdict(list)
+        self.sole: Draft | None = None  # the latest run, while no prefix has to be looked at
 
     def current(self, prefix: str) -> Draft | None:
         """The latest run of the process that printed this prefix."""
@@ -78,9 +82,12 @@ class Runs:
             draft = Draft(LogRun(line_number=number), line, label)
             self.drafts.append(draft)
             self.by_label[label].append(draft)
+            self.sole = draft if len(self.by_label) == 1 else None
         elif draft is not self.drafts[-1]:
             draft.overlaps = self.drafts[-1].overlaps = True
         draft.stage = stage
+        if stage > Stage.TABLE and not draft.run.interleaved:
+            draft.pattern = None
         return draft
 
     def overtaken_table(self) -> Draft | None:
@@ -107,6 +114,7 @@ class Runs:
     def finish(self) -> list[LogRun]:
         for draft in self.drafts:
             draft.convert()
+            draft.run.ranks = to_ranks(draft.rank_cells)
         if mixed := [d.run for d in self.drafts if d.run.interleaved and d.stage >= Stage.TABLE]:
             _deal_rows(mixed)
         return [draft.run for draft in self.drafts]

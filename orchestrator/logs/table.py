@@ -1,7 +1,7 @@
 """Logs as one typed pandas table."""
 
 from collections.abc import Iterable, Sequence
-from itertools import chain
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -25,35 +25,37 @@ _ROOTED = {"broadcast", "reduce", "scatter", "gather"}
 
 def to_table(logs: Iterable[Log]) -> pd.DataFrame:
     """A row for each table row, with the columns of `busbw parse --format csv`."""
-    shared: list[tuple[Any, ...]] = []
-    rows: list[list[Row]] = []
+    # Flat lists of cells let each log be freed as soon as it is read.
+    of_runs: list[Any] = []
+    of_rows: list[Any] = []
+    lengths: list[int] = []
     for log in logs:
         for number, run in enumerate(log.runs, 1):
-            shared.append(run_cells(log, number, run))
-            rows.append(run.rows)
-    run_of_row = np.repeat(np.arange(len(rows)), [len(each) for each in rows])
-    of_runs = {name: column.take(run_of_row) for name, column in _columns(RUN_COLUMNS, shared).items()}
-    return pd.DataFrame(of_runs | _columns(Row._fields, list(chain.from_iterable(rows))), copy=False)
+            of_runs += run_cells(log, number, run)
+            lengths.append(len(run.rows))
+            for row in run.rows:
+                of_rows += row
+    run_of_row = np.repeat(np.arange(len(lengths)), lengths)
+    shared = {name: column.take(run_of_row) for name, column in _columns(RUN_COLUMNS, of_runs).items()}
+    return pd.DataFrame(shared | _columns(Row._fields, of_rows), copy=False)
 
 
-def _columns(names: Sequence[str], records: Sequence[tuple[Any, ...]]) -> dict[str, Any]:
-    cells = list(chain.from_iterable(records))
+def _columns(names: Sequence[str], cells: list[Any]) -> dict[str, Any]:
     return {
-        name: _column(cells[place :: len(names)], _TYPES.get(name, "float64"))
-        for place, name in enumerate(names)
+        name: _column(cells[at :: len(names)], _TYPES.get(name, "float64")) for at, name in enumerate(names)
     }
 
 
-def _column(cells: list[Any], kind: str) -> Any:
-    # Most tables lack most columns, and pandas is slow to find that out.
-    empty = bool(cells) and cells[0] is None and cells.count(None) == len(cells)
-    if kind == "float64":
-        return np.full(len(cells), np.nan) if empty else np.array(cells, dtype=float)
-    if kind == "Int64" and None not in cells:
-        return pd.array(np.array(cells, dtype=np.int64), dtype="Int64")
-    if kind in ("int64", "bool"):
+def _column(cells: list[Any], kind: Any) -> Any:
+    """Goes through numpy where it can, since pandas looks at a list's cells one by one."""
+    if cells and cells[0] is None and cells.count(None) == len(cells):  # most logs lack most columns
+        return pd.array([None], dtype=kind).repeat(len(cells))
+    if kind in ("float64", "int64", "bool"):
         return np.array(cells, dtype=kind)
-    return pd.array(np.array(cells, dtype=object), dtype=pd.api.types.pandas_dtype(kind))
+    if kind == "Int64":
+        with suppress(TypeError):  # a None
+            return pd.array(np.fromiter(cells, np.int64, len(cells)), dtype=kind)
+    return pd.array(np.fromiter(cells, object, len(cells)), dtype=kind)
 
 
 def possible_collectives(run: LogRun) -> list[str]:

@@ -14,7 +14,7 @@ ROW_START = re.compile(rf"(?<![\w.])\d++[\s|]++\d++[\s|]++{_TYPE}", re.ASCII)
 SIZE_ONLY = re.compile(r"(?<![\w.])\d++(?:\s++\d++)?\Z", re.ASCII)
 # The cells that are plainly whole even with other text printed against them.
 GLUED_CELL = re.compile(rf"(?:-1|0|N/A|{_WORD})(?![\d.])", re.ASCII)
-_CELL = rf"(?:[-+.:\de]++|N/A|-?nan|inf|{_WORD})\*?"
+_CELL = rf"(?:[-+.\de][-+.:\de]*+|N/A|-?nan|inf|{_WORD})\*?"
 _ONLY_CELLS = re.compile(rf"\s*+(?:{_CELL}(?:\s++|\Z))++", re.ASCII)
 _LEADING_CELLS = re.compile(rf"(?:{_CELL}\s++)*+(?:{GLUED_CELL.pattern})?", re.ASCII)
 _HALF = re.compile(r"\s[\d.e+]++ ++\d++\.\d++ ++\d++\.\d++ ++(?:N/A|\de[-+]\d\d|\d++(?=[^.e]))", re.ASCII)
@@ -38,7 +38,7 @@ class TornRow:
         self._interrupted = end < len(line)
         first = _TAG.sub(" ", line[start:end])
         if not _ONLY_CELLS.fullmatch(first) and (cells := _LEADING_CELLS.match(first)):
-            first = " ".join([cells[0], *_HALF.findall(first, cells.end()), ""])
+            first = " ".join([cells[0], *_HALF.findall(first + " " * self._interrupted, cells.end()), ""])
         self._pieces = [first]
 
     @property
@@ -52,7 +52,7 @@ class TornRow:
         if prefix := self._like_prefix.match(text):
             text = text[prefix.end() :]
         if not _ONLY_CELLS.fullmatch(text):
-            text = "".join(f"{half} " for half in _HALF.findall(text))
+            text = "".join(f"{half} " for half in _HALF.findall(text + " " * interrupted))
         if not text or len(self._pieces) > _MOST_PIECES:
             return False
         self._pieces.append(text)
@@ -62,7 +62,8 @@ class TornRow:
     def read(self, layout: Layout) -> re.Match[str] | None:
         # A tear may be inside a cell, and a paste may have lost the spaces that began a piece.
         for glue in ("", " "):
-            found = layout.row.match(glue.join(self._pieces) + " " * self._interrupted)
+            text = re.sub(r"\s", " ", glue.join(self._pieces))
+            found = layout.row.match(text + " " * self._interrupted)
             if found and adds_up(found, layout):
                 return found
         return None

@@ -11,9 +11,9 @@ from orchestrator.logs.secrets import is_setting
 
 # A channel line must be whole: cut short, it would seem to lack its /GDRDMA.
 INFO = re.compile(
-    r"(?:Channel|Ring|CollNet) \d[^v]*+via (?:"
+    r"(?:Channel|Ring|CollNet) \d.{0,80}? via (?:"
     r"(?P<net>(?P<kind>NET|COLLNET)/(?P<name>[^/]+)/(?P<index>\d+)(?:\(\d+\))?"
-    r"(?P<gdr>/GDRDMA(?:\(\w+\))?)?(?:/Shared)?(?=\s))"
+    r"(?P<gdr>/GDRDMA(?:\(\w+\))?)?(?:/Shared)?(?= *[\r\n]| \w))"
     r"|(?P<mnnvl>P2P/MNNVL)|(?P<p2p>P2P)|(?P<shm>SHM|direct shared memory))"
     r"|(?P<setting>(?P<variable>\w++) set (?:by environment )?to (?P<value>.*?)\.?\s*[\r\n])"
     r"|NET/(?:IB\w*|Socket) ?: (?:Using (?P<nics>\[.*)[\r\n]"

@@ -1,0 +1,115 @@
+import gzip
+import json
+import subprocess
+import sys
+
+import pytest
+
+from orchestrator.errors import InputError
+from orchestrator.logs import find_logs, read_log
+from orchestrator.logs.table import possible_collectives, to_table
+
+
+def test_json_says_what_the_text_says(data):
+    (text,) = read_log(data / "gpu-runs/per_iter_timestamps.log").runs
+    log = read_log(data / "gpu-runs/per_iter.json")
+    (run,) = log.runs
+    for name in ("collective", "ranks", "complete", "avg_busbw", "iters", "checked", "nccl_version"):
+        assert getattr(run, name) == getattr(text, name)
+    for row, printed in zip(run.rows, text.rows, strict=True):
+        assert row[:-1] == pytest.approx(printed[:-1], abs=0.05)
+    assert log.transports["vm"].settings["NCCL_IB_DISABLE"] == "1"
+    assert "made-up-secret" not in repr(log)
+
+
+def test_json_of_an_old_release_with_two_gpus_a_process_and_wrong_values(read, data):
+    content = json.loads((data / "gpu-runs/per_iter.json").read_text())
+    content["config"] |= {"ngpus": 2, "devices": content["config"]["devices"][:1]}
+    content["out_of_bounds"]["count"] = 2
+    log = read(json.dumps(content, indent=2, sort_keys=True).replace("bandwidth", "bandwidith"))
+    assert [(rank.rank, rank.device) for rank in log.runs[0].ranks] == [(0, 0), (1, 1)]
+    assert (log.runs[0].avg_busbw, log.causes[0].cause) == (0.997552, "data-corruption")
+
+
+def test_damaged_json_is_refused_without_quoting_it(read):
+    with pytest.raises(InputError, match="damaged") as error:
+        read('{"args": [], "nccl_version": "hush"}')
+    assert "hush" not in str(error.value)
+
+
+def test_bom_bad_bytes_and_gzip_change_nothing(read, healthy, tmp_path):
+    packed = tmp_path / "a.log.gz"
+    packed.write_bytes(gzip.compress(b"\xef\xbb\xbf" + healthy.encode() + b"caf\xe9\n"))
+    assert read_log(packed).runs == read(healthy).runs
+
+
+def test_a_gzip_that_breaks_off_keeps_what_it_has(healthy, tmp_path):
+    packed = tmp_path / "a.log.gz"
+    packed.write_bytes(gzip.compress(healthy.encode())[:-4])
+    log = read_log(packed)
+    assert (len(log.runs[0].rows), log.unread[0].text) == (3, "the gzip file breaks off here")
+
+
+@pytest.mark.parametrize(
+    ("name", "encoding", "message"), [("a.log", "utf-16", "UTF-16"), ("a.gz", "utf-8", "gzip")]
+)
+def test_other_formats_are_refused_by_name(healthy, tmp_path, name, encoding, message):
+    (tmp_path / name).write_text(healthy, encoding=encoding)
+    with pytest.raises(InputError, match=message):
+        read_log(tmp_path / name)
+
+
+def test_folders_give_only_their_logs(tmp_path, data):
+    logs = ["deep/slurm-1.out", "j.json", "run/rounds/1/t1.log"]
+    for name in [
+        *logs,
+        "a.png",
+        "a.sh",
+        "other.json",
+        ".git/x",
+        "run/run.json",
+        "run/notes.txt",
+        "report.md",
+    ]:
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text("{}")
+    (tmp_path / "j.json").write_bytes((data / "gpu-runs/per_iter.json").read_bytes())
+    (tmp_path / "loop").symlink_to(tmp_path)
+    found = find_logs([tmp_path, tmp_path / "j.json", tmp_path / "a.sh"])
+    assert found == [tmp_path / name for name in [*logs, "a.sh"]]
+    with pytest.raises(InputError, match="no such file"):
+        find_logs([tmp_path / "absent"])
+
+
+def test_the_table_is_typed_even_when_empty(data):
+    table = to_table(map(read_log, find_logs([data / "gpu-runs/alltoall_2ranks.log", data / "failures"])))
+    assert table.dtypes.map(str).to_dict() == to_table([]).dtypes.map(str).to_dict()
+    assert list(table.dtypes[["size_bytes", "busbw", "wrong"]].map(str)) == ["int64", "float64", "Int64"]
+    assert table.in_place_wrong.isna().sum() == (table.collective == "alltoall").sum() == 8
+    assert list(table[table.wrong_data].wrong) == [12, 12, 12]
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("all_reduce_2ranks", ["all_reduce"]),
+        ("all_reduce_4ranks_json", ["all_reduce"]),
+        ("all_gather_2ranks", ["all_gather"]),
+        ("reduce_scatter_2ranks", ["reduce_scatter"]),
+        ("alltoall_2ranks", ["alltoall"]),
+        ("broadcast_2ranks", ["broadcast"]),
+        ("reduce_2ranks", ["reduce"]),
+        ("sendrecv_2ranks", ["sendrecv"]),
+        ("split_mod2", ["all_reduce"]),
+        ("one_rank", []),
+    ],
+)
+def test_an_unnamed_collective_is_narrowed_down(data, name, expected):
+    (run,) = read_log(data / f"gpu-runs/{name}.log").runs
+    run.collective = None
+    assert possible_collectives(run) == expected
+
+
+def test_reading_logs_needs_no_pandas():
+    code = "import sys, orchestrator.logs.export; print({'pandas', 'numpy', 'pydantic'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
