@@ -9,11 +9,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from orchestrator.config import hostlist
 from orchestrator.config.inventory import Inventory
 from orchestrator.config.launcher import Mpirun
 from orchestrator.errors import InputError
 from orchestrator.launchers.base import Launch, Process, Replies, bash_script
+from orchestrator.launchers.ssh.refusals import way_out
 from orchestrator.launchers.supervised import SupervisedLauncher
 from orchestrator.model import Step
 
@@ -25,12 +25,6 @@ LOG_TAIL = 2**20
 # Both are written by supervise.sh.
 _NO_ANSWER = re.compile(r"^busbw: no answer from (\S+)$", re.MULTILINE)
 _SSH_FAILED = re.compile(r"busbw: ssh (\S+): (.*)")
-_WAYS_OUT = {
-    "Host key verification failed": "the host key is unknown there, or has changed. Run `ssh {host}` "
-    "there once, compare the fingerprint and accept it",
-    "Permission denied": "the login is refused. `ssh {host}` must work there without a password",
-    "Could not resolve hostname": "the name is unknown there. Correct it in the inventory",
-}
 
 
 class MpirunLauncher(SupervisedLauncher):
@@ -62,9 +56,12 @@ class MpirunLauncher(SupervisedLauncher):
 
     def shell(self, hosts: Sequence[str], script: str, timeout_s: float) -> Replies:
         from orchestrator.launchers.ssh.fanout import Fanout
+        from orchestrator.launchers.ssh.visit import Errand
 
-        fanout = Fanout(self._dialer, self._head_name, login_shell=bool(self._section.setup))
-        return fanout.run(hosts, self._after_setup(script), timeout_s, self.checkpoint)
+        head = self._head if self._head_name else None
+        login_shell = bool(self._section.setup)  # which is what defines `module`
+        errand = Errand(self._after_setup(script), timeout_s, login_shell, self._dialer, head)
+        return Fanout(errand, self.checkpoint).run(hosts)
 
     def close(self) -> None:
         for name in ("_head", "_dialer"):
@@ -124,9 +121,6 @@ def _tail(log: Path) -> str:
 
 
 def _refuse_bad_logins(said: str, where: str) -> None:
-    failures = _SSH_FAILED.findall(said)
-    for symptom, way_out in _WAYS_OUT.items():
-        if hosts := [host for host, message in failures if symptom in message]:
-            raise InputError(
-                f"mpirun cannot reach {hostlist.fold(hosts)} from {where}: {way_out.format(host=hosts[0])}"
-            )
+    for host, message in _SSH_FAILED.findall(said):
+        if advice := way_out(message, host, where):
+            raise InputError(f"mpirun cannot log in to {host}: {advice}")

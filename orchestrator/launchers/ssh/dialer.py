@@ -36,20 +36,19 @@ class Dialer:
 
     def __init__(self) -> None:
         self._jumps: dict[tuple[str, ...], Transport] = {}
+        self._failures: dict[Target, BusbwError] = {}
         self._lock = threading.RLock()
         self._depth = 0
 
-    def connect(self, target: Target, timeout_s: float, via: str | None = None) -> Transport:
-        """A logged-in connection. `via` is the jump host unless the user's settings name a way in."""
-        jump = target.jump or ((via,) if via and not target.proxy_command else ())
-        through = self._jump_host(jump) if jump else None
-        by_hand = f"ssh {f'-J {via} ' if jump == (via,) else ''}{target.name}"
+    def connect(self, target: Target, timeout_s: float) -> Transport:
+        """A logged-in connection."""
+        through = self._jump_host(target.jump) if target.jump else None
         known = KnownKeys.of(target)
         deadline = time.monotonic() + timeout_s
         try:
             transport = _greet(target, known, through, deadline)
             try:
-                known.check(transport.get_remote_server_key(), by_hand)
+                known.check(transport.get_remote_server_key())
                 log_in(transport, target, _left(deadline))
             except BaseException:
                 transport.close()
@@ -59,23 +58,20 @@ class Dialer:
         transport.set_keepalive(KEEPALIVE_S)
         return transport
 
-    def connect_or_stop(self, *arguments: str) -> Transport:
+    def connect_or_stop(self, target: Target) -> Transport:
         """For a head node or jump host, without which nothing can be said about any node."""
-        try:
-            return self.connect(resolve(*arguments), CONNECT_TIMEOUT_S)
-        except SshError as error:
-            kind: type[BusbwError] = InputError if isinstance(error, RefusedError) else Stopped
-            raise kind(f"cannot log in to {arguments[-1]}: {error}") from None
+        if target not in self._failures:  # or each thread that waited would spend a time-out of its own
+            try:
+                return self.connect(target, CONNECT_TIMEOUT_S)
+            except SshError as error:
+                kind = InputError if isinstance(error, RefusedError) else Stopped
+                self._failures[target] = kind(f"cannot log in to {target.name}: {error}")
+        raise self._failures[target]
 
     def check_jump_hosts(self) -> None:
         """Raises if one has gone, since the hosts behind it then only seem to have."""
         for arguments, transport in list(self._jumps.items()):
-            try:
-                with contextlib.suppress(ChannelException):  # a refusal is an answer too
-                    transport.open_session(timeout=CONNECT_TIMEOUT_S).close()
-            except BROKEN:
-                transport.close()
-                raise Stopped(f"lost the SSH connection to {arguments[-1]}") from None
+            require_answer(transport, arguments[-1])
 
     def close(self) -> None:
         while self._jumps:
@@ -88,10 +84,20 @@ class Dialer:
                     raise InputError(f"ProxyJump in ~/.ssh/config leads {arguments[-1]} through itself")
                 self._depth += 1
                 try:
-                    self._jumps[arguments] = self.connect_or_stop(*arguments)
+                    self._jumps[arguments] = self.connect_or_stop(resolve(*arguments))
                 finally:
                     self._depth -= 1
             return self._jumps[arguments]
+
+
+def require_answer(transport: Transport, name: str) -> None:
+    """paramiko calls a connection active long after its peer has gone, so ask for something."""
+    try:
+        with contextlib.suppress(ChannelException):  # a refusal is an answer too
+            transport.open_session(timeout=CONNECT_TIMEOUT_S).close()
+    except BROKEN:
+        transport.close()
+        raise Stopped(f"lost the SSH connection to {name}") from None
 
 
 def _greet(target: Target, known: KnownKeys, through: Transport | None, deadline: float) -> Transport:
@@ -99,7 +105,7 @@ def _greet(target: Target, known: KnownKeys, through: Transport | None, deadline
     tries = 0
     while True:
         transport = _Transport(_link(target, through, _left(deadline)), known)
-        transport.banner_timeout = transport.handshake_timeout = _left(deadline)  # type: ignore[assignment]
+        transport.banner_timeout = transport.handshake_timeout = _left(deadline)
         try:
             transport.start_client(timeout=_left(deadline))
             return transport
@@ -120,7 +126,11 @@ def _link(target: Target, through: Transport | None, timeout_s: float) -> socket
         ours, theirs = socket.socketpair()
         with theirs:
             proxy = subprocess.Popen(
-                target.proxy_command, shell=True, stdin=theirs, stdout=theirs, start_new_session=True
+                target.proxy_command,
+                shell=True,
+                stdin=theirs.fileno(),
+                stdout=theirs.fileno(),
+                start_new_session=True,
             )
         threading.Thread(target=proxy.wait, daemon=True).start()
         return ours

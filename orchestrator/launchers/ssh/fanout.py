@@ -1,131 +1,72 @@
 """One script on many hosts at once."""
 
 import queue
-import shlex
 import threading
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
 
-from paramiko import Transport
-
 from orchestrator.launchers.base import Replies
-from orchestrator.launchers.ssh.dialer import BROKEN, Dialer
-from orchestrator.launchers.ssh.target import SshError, resolve
-from orchestrator.launchers.supervised import LOADER
+from orchestrator.launchers.ssh.target import SshError
+from orchestrator.launchers.ssh.visit import Errand, Visit
 
 AT_ONCE = 256  # each has two threads
-MAX_OUTPUT = 2**24
-_BEGINS = "--- busbw ---"  # what comes before it is the chatter of the user's start-up files
-# The script gets its own process group, which ends when we hang up.
-_WRAPPER = """echo {begins}
-exec 2>/dev/null
-set -m
-(set +m; eval {script}) </dev/null &
-job=$!
-(read -r; kill -KILL -$job) &>/dev/null &
-wait $job
-kill -KILL -$job $!
-"""
-
-
-class _Visit:
-    """One host's turn, on a thread that is left behind if it takes too long."""
-
-    def __init__(self, host: str) -> None:
-        self.host = host
-        self.began = time.monotonic()
-        self.transport: Transport | None = None
-        self.abandoned = False
-
-    def run(self, connect: Callable[[str], Transport], command: str, script: bytes) -> str:
-        with connect(self.host) as self.transport:
-            if self.abandoned:
-                return ""
-            try:
-                channel = self.transport.open_session()
-                channel.set_combine_stderr(True)
-                channel.exec_command(command)
-                channel.sendall(script)
-                said = channel.makefile("rb").read(MAX_OUTPUT).decode(errors="replace")
-                if not channel.eof_received and not channel.closed:
-                    raise SshError(f"it printed more than {MAX_OUTPUT >> 20} MiB")
-                finished = channel.recv_exit_status() >= 0
-            except BROKEN as error:
-                raise SshError(f"the connection failed: {error}") from None
-        chatter, began, output = said.partition(f"{_BEGINS}\n")
-        if not finished:
-            raise SshError("the connection was lost")
-        if not began:
-            raise SshError(f"it could not run bash: {chatter.strip()[-200:]}")
-        return output
-
-    def abandon(self) -> None:
-        self.abandoned = True
-        if self.transport:
-            threading.Thread(target=self.transport.close, daemon=True).start()
+TICK_S = 0.02
 
 
 class Fanout:
-    def __init__(self, dialer: Dialer, via: str | None, login_shell: bool) -> None:
-        self._dialer = dialer
-        self._via = via
-        self._command = shlex.join(["bash", "-lc" if login_shell else "-c", LOADER])
+    """Each host has the whole time-out from the start of its own turn, so that none fails for having queued."""
 
-    def run(self, hosts: Sequence[str], script: str, timeout_s: float, checkpoint: Callable[[], None]) -> Replies:
-        """Each host has `timeout_s` from the start of its own turn, so that none fails for having queued."""
-        text = _WRAPPER.format(begins=_BEGINS, script=shlex.quote(script)).encode() + b"\0"
-        waiting, active, replies = deque(dict.fromkeys(hosts)), dict[str, _Visit](), Replies()
-        done = queue.SimpleQueue[tuple[str, str | Exception]]()
+    def __init__(self, errand: Errand, checkpoint: Callable[[], None]) -> None:
+        self._errand = errand
+        self._checkpoint = checkpoint
+        self._active: dict[str, Visit] = {}
+        self._done = queue.SimpleQueue[tuple[str, str | Exception]]()
+        self._replies = Replies()
 
-        def connect(host: str) -> Transport:
-            return self._dialer.connect(resolve(host), timeout_s, None if self._is_head(host) else self._via)
-
-        def visit(turn: _Visit) -> None:
-            try:
-                done.put((turn.host, turn.run(connect, self._command, text)))
-            except Exception as error:
-                done.put((turn.host, error))
-
+    def run(self, hosts: Sequence[str]) -> Replies:
+        waiting = deque(dict.fromkeys(hosts))
         try:
-            while waiting or active:
-                checkpoint()
-                if waiting and len(active) < AT_ONCE:
-                    turn = _Visit(waiting.popleft())
-                    active[turn.host] = turn
-                    threading.Thread(target=visit, args=[turn], daemon=True).start()
+            while waiting or self._active:
+                self._checkpoint()
+                if waiting and len(self._active) < AT_ONCE:
+                    self._begin(waiting.popleft())
                 else:
-                    self._collect(done, active, replies, timeout_s)
+                    self._collect()
         finally:
-            for turn in active.values():
-                turn.abandon()
-        if replies.failures:
-            self._dialer.check_jump_hosts()
-        return replies
+            for visit in self._active.values():
+                visit.abandon()
+        if self._replies.failures:  # they only seem to have failed if it was our way in that did
+            self._errand.dialer.check_jump_hosts()
+            if self._errand.head:
+                self._errand.head.check()
+        return self._replies
 
-    def _is_head(self, host: str) -> bool:
-        return host == (self._via or "").rpartition("@")[2]
+    def _begin(self, host: str) -> None:
+        visit = self._active[host] = Visit(host, self._errand)
 
-    def _collect(
-        self,
-        done: queue.SimpleQueue[tuple[str, str | Exception]],
-        active: dict[str, _Visit],
-        replies: Replies,
-        timeout_s: float,
-    ) -> None:
+        def go() -> None:
+            try:
+                self._done.put((host, visit.run()))
+            except Exception as error:
+                self._done.put((host, error))
+
+        threading.Thread(target=go, daemon=True).start()
+
+    def _collect(self) -> None:
+        oldest = next(iter(self._active.values()))
         try:
-            host, outcome = done.get(timeout=0.02)
+            host, outcome = self._done.get(timeout=min(max(oldest.deadline - time.monotonic(), 0), TICK_S))
         except queue.Empty:
-            oldest = next(iter(active.values()))
-            if time.monotonic() < oldest.began + timeout_s:
+            if time.monotonic() < oldest.deadline:
                 return
             oldest.abandon()
-            host, outcome = oldest.host, SshError(f"no answer in {timeout_s:g} s")
-        if not active.pop(host, None):
+            host, outcome = oldest.host, SshError(f"no answer in {self._errand.timeout_s:g} s")
+        if not self._active.pop(host, None):
             return  # too late
         if isinstance(outcome, str):
-            replies.output[host] = outcome
+            self._replies.output[host] = outcome
         elif isinstance(outcome, SshError):
-            replies.failures[host] = str(outcome)
+            self._replies.failures[host] = str(outcome)
         else:
             raise outcome

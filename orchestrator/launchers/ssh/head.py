@@ -9,11 +9,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO
 
-from paramiko import Channel, ChannelException, Transport
+from paramiko import Channel, Transport
 from paramiko.buffered_pipe import PipeTimeout
 
 from orchestrator.errors import BusbwError, Stopped
-from orchestrator.launchers.ssh.dialer import BROKEN, CONNECT_TIMEOUT_S, Dialer
+from orchestrator.launchers.ssh.dialer import BROKEN, CONNECT_TIMEOUT_S, Dialer, require_answer
+from orchestrator.launchers.ssh.login import forward_agent
+from orchestrator.launchers.ssh.target import resolve
 from orchestrator.launchers.supervised import LOADER
 
 HEARTBEAT_S = 1.0
@@ -42,6 +44,7 @@ class Head:
 
     def __init__(self, name: str, dialer: Dialer) -> None:
         self.name = name
+        self._target = resolve(name)
         self._dialer = dialer
         self._connections: list[_Connection] = []
         self._sessions_each = SESSIONS
@@ -52,12 +55,22 @@ class Head:
     def session(self) -> Iterator[Channel]:
         connection, channel = self._open()
         try:
+            if self._target.forwards_agent and self._target.agent:
+                forward_agent(channel, self._target.agent)
             yield channel
         finally:
             with contextlib.suppress(*BROKEN):
                 channel.close()
             with self._lock:
                 connection.sessions -= 1
+
+    def check(self) -> None:
+        """Raises unless every connection that we have made still answers."""
+        for connection in list(self._connections):
+            with connection.dialing:
+                if not connection.transport:
+                    connection.transport = self._dialer.connect_or_stop(self._target)
+                require_answer(connection.transport, self.name)
 
     def close(self) -> None:
         for connection in self._connections:
@@ -70,14 +83,14 @@ class Head:
             with connection.dialing:
                 if not (connection.transport and connection.transport.is_active()):
                     with self._logins:
-                        connection.transport = self._dialer.connect_or_stop(self.name)
+                        connection.transport = self._dialer.connect_or_stop(self._target)
             try:
                 return connection, connection.transport.open_session(timeout=CONNECT_TIMEOUT_S)
-            except BROKEN:
-                if not connection.transport.is_active():
-                    raise
+            except BROKEN as error:
+                if "Timeout" in str(error) or not connection.transport.is_active():
+                    raise Stopped(f"lost the SSH connection to {self.name}") from None
                 self._sessions_each = max(self._sessions_each // 2, 1)  # a lower MaxSessions
-        raise ChannelException(1, "it allows no sessions")
+        raise Stopped(f"{self.name} lets us log in, but opens no session for a command")
 
     def _reserve(self) -> _Connection:
         with self._lock:
@@ -130,7 +143,11 @@ class RemoteBash:
         """Raises if it was the connection that failed, so that no time-out is held against the nodes."""
         while self._thread.is_alive() and not self._error and time.monotonic() < deadline:
             self._thread.join(0.05)
-            if self._terminated and self._channel and self._heard < self._terminated < time.monotonic() - DOUBT_S:
+            if (
+                self._terminated
+                and self._channel
+                and self._heard < self._terminated < time.monotonic() - DOUBT_S
+            ):
                 self._lose("no answer")
         if self._code is None and not self._channel:
             self._lose("no session was opened in time")
@@ -152,7 +169,9 @@ class RemoteBash:
         try:
             with log, self._head.session() as channel:
                 self._heard, self._channel = time.monotonic(), channel
-                channel.exec_command(shlex.join(["bash", "-c", f'exec bash -lc "$0" < <({relay}) 2>&1', LOADER]))
+                channel.exec_command(
+                    shlex.join(["bash", "-c", f'exec bash -lc "$0" < <({relay}) 2>&1', LOADER])
+                )
                 channel.settimeout(SILENCE_S)
                 self._send(script.encode(errors="surrogateescape") + b"\0")
                 self._started.set()

@@ -9,11 +9,11 @@ from functools import cache
 from pathlib import Path
 
 from cryptography.exceptions import UnsupportedAlgorithm
-from paramiko import AuthenticationException, PKey, SSHException, Transport
+from paramiko import AuthenticationException, Channel, PKey, SSHException, Transport
 from paramiko.agent import AgentSSH
 from paramiko.pkey import UnknownKeyType
 
-from orchestrator.launchers.ssh.target import RefusedError, SshError, Target
+from orchestrator.launchers.ssh.target import LoginRefusedError, SshError, Target
 
 _loading = threading.Lock()  # an RSA key is slow to load, and a thousand logins may want it at once
 
@@ -32,9 +32,26 @@ def log_in(transport: Transport, target: Target, timeout_s: float) -> None:
                 return
             if not transport.is_active():
                 break
-    raise RefusedError(
+    raise LoginRefusedError(
         f"it accepts none of your keys for user {target.user}. Set User and IdentityFile in ~/.ssh/config, "
         "or load a key with `ssh-add`; busbw never asks for a password or passphrase"
+    )
+
+
+def forward_agent(session: Channel, path: str) -> None:
+    """ForwardAgent, for a head node that has no key of its own. paramiko's relay leaks threads."""
+
+    def relay(channel: Channel) -> None:
+        with contextlib.suppress(OSError, EOFError), channel, socket.socket(socket.AF_UNIX) as agent:
+            agent.connect(path)
+            questions, answers = channel.makefile("rb"), agent.makefile("rb")
+            while length := questions.read(4):
+                agent.sendall(length + questions.read(int.from_bytes(length)))
+                length = answers.read(4)
+                channel.sendall(length + answers.read(int.from_bytes(length)))
+
+    session.request_forward_agent(
+        lambda channel: threading.Thread(target=relay, args=[channel], daemon=True).start()
     )
 
 

@@ -7,7 +7,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
-from orchestrator.errors import InputError
+from orchestrator.errors import InputError, Stopped
 
 TOOL_TIMEOUT_S = 30
 
@@ -20,6 +20,10 @@ class RefusedError(SshError):
     """A host answered, but one side does not trust the other. The text gives the way out."""
 
 
+class LoginRefusedError(RefusedError):
+    """The host is who it claims to be, but takes none of our keys."""
+
+
 @dataclass(frozen=True)
 class Target:
     name: str  # as typed
@@ -30,6 +34,7 @@ class Target:
     certificates: tuple[Path, ...]
     only_these_keys: bool
     agent: str  # its socket, or ""
+    forwards_agent: bool
     known_as: str  # its name in known_hosts
     known_hosts: tuple[Path, ...]
     accepts_new: bool
@@ -45,7 +50,7 @@ def openssh(*argv: str) -> subprocess.CompletedProcess[str]:
     except FileNotFoundError:
         raise InputError(f"{argv[0]} is not installed on this machine. Install the OpenSSH client") from None
     except subprocess.TimeoutExpired:
-        raise SshError(f"`{' '.join(argv)}` did not end in {TOOL_TIMEOUT_S} s") from None
+        raise Stopped(f"`{' '.join(argv)}` did not end in {TOOL_TIMEOUT_S} s") from None
 
 
 def resolve(*arguments: str) -> Target:
@@ -82,6 +87,7 @@ def read_settings(name: str, text: str) -> Target:
         certificates=paths(every["certificatefile"]),
         only_these_keys=one["identitiesonly"] == "yes",
         agent="" if "identityagent none\n" in text else _agent(one["identityagent"]),
+        forwards_agent=one["forwardagent"] == "yes",
         known_as=one["hostkeyalias"] or (hostname if port == "22" else f"[{hostname}]:{port}"),
         known_hosts=paths(f"{one['userknownhostsfile']} {one['globalknownhostsfile']}".split()),
         accepts_new=one["stricthostkeychecking"] in ("false", "accept-new"),

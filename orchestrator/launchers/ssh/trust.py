@@ -50,8 +50,9 @@ class KnownKeys:
             return tuple(ordered)
         return tuple(algorithm for algorithm in ordered if not algorithm.endswith(_CERTIFICATE))
 
-    def check(self, key: PKey, ssh_command: str) -> None:
-        """Raises, with the way out. `ssh_command` is how the user would log in by hand."""
+    def check(self, key: PKey) -> None:
+        """Raises, with the way out."""
+        ssh_command = f"ssh {self.target.name}"
         shown = f"{key.get_name()} {key.get_base64()}"
         if shown in self.revoked:
             raise RefusedError(f"its host key {key.fingerprint} is marked @revoked in known_hosts")
