@@ -72,7 +72,7 @@ def prove(trial: Trial, step: Step, log: Log, inventory: Inventory | None = None
     one_machine = inventory is not None and inventory.launcher.kind == "local"
     names = _inventory_names(trial, log, one_machine)
     result = Result(trial, step, log, names)
-    flaw = _bad_ending(result) or _wrong_ranks(trial, log.runs, one_machine) or _missing_rows(log)
+    flaw = _bad_ending(result) or _wrong_ranks(trial, log.runs, one_machine, inventory) or _missing_rows(log)
     if flaw or log.labels.get("engine") == "probe-host":
         return replace(result, flaw=flaw)
     transports = {result.name(host): transport for host, transport in log.transports.items()}
@@ -106,7 +106,9 @@ def _bad_ending(result: Result) -> Flaw | None:
     return None
 
 
-def _wrong_ranks(trial: Trial, runs: Sequence[LogRun], one_machine: bool) -> Flaw | None:
+def _wrong_ranks(
+    trial: Trial, runs: Sequence[LogRun], one_machine: bool, inventory: Inventory | None
+) -> Flaw | None:
     if not runs or not runs[0].ranks:
         return None
     ranks = runs[0].ranks
@@ -122,7 +124,13 @@ def _wrong_ranks(trial: Trial, runs: Sequence[LogRun], one_machine: bool) -> Fla
         return Flaw("wrong-ranks", f"{len(ranks)} ranks ran on {len(hosts)} hosts, not {planned}")
     if len({rank.group for rank in ranks}) > 1:
         return Flaw("wrong-ranks", "the ranks were split into groups (NCCL_TESTS_SPLIT)")
-    if not one_machine and not _in_order(trial, runs[0]):
+    if one_machine:
+        return None
+    if inventory and (
+        others := [host for host in set(hosts) - set(trial.hosts) if host in inventory.kinds_by_host]
+    ):
+        return Flaw("wrong-ranks", f"ranks ran on {fold(others)}, which the trial does not name")
+    if not _in_order(trial, runs[0]):
         return Flaw("wrong-ranks", "the ranks were not placed on the hosts in the order given")
     return None
 

@@ -11,6 +11,7 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    GetJsonSchemaHandler,
     PlainSerializer,
     WithJsonSchema,
 )
@@ -109,6 +110,12 @@ def distinct(values: tuple[T, ...]) -> tuple[T, ...]:
     return tuple(dict.fromkeys(values))
 
 
+class _OneOrMore:
+    def __get_pydantic_json_schema__(self, schema: Any, handler: GetJsonSchemaHandler) -> dict[str, Any]:
+        several = handler(schema)
+        return {"anyOf": [several, several["items"]]}
+
+
 Text = Annotated[str, BeforeValidator(_text), schema_of("string", "number")]
 Line = Annotated[Text, AfterValidator(_one_line)]
 Bytes = Annotated[int, BeforeValidator(_bytes), schema_of("integer", "string")]
@@ -119,5 +126,5 @@ Hosts = Annotated[
 ]
 EnvName = Annotated[str, AfterValidator(_env_name)]
 EnvValue = Annotated[Line, schema_of("string", "number", "boolean")]
-Several = Annotated[tuple[T, ...], BeforeValidator(as_list, json_schema_input_type=Any)]
+Several = Annotated[tuple[T, ...], BeforeValidator(as_list), _OneOrMore()]
 Axis = Annotated[Several[T], AfterValidator(distinct)]

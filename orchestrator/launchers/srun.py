@@ -12,6 +12,7 @@ INHERITED = (
     "SLURM_NTASKS", "SLURM_NPROCS", "SLURM_NTASKS_PER_NODE", "SLURM_NTASKS_PER_GPU", "SLURM_CPUS_PER_TASK",
     "SRUN_CPUS_PER_TASK", "SLURM_CPUS_PER_GPU", "SLURM_TRES_PER_TASK", "SLURM_GPUS", "SLURM_GPUS_PER_NODE",
     "SLURM_GPUS_PER_TASK", "SLURM_GPUS_PER_SOCKET", "SLURM_EXACT", "SLURM_LABELIO", "SLURM_HOSTFILE",
+    "SLURM_NNODES", "SLURM_JOB_NUM_NODES",
 )  # fmt: skip
 
 
@@ -26,7 +27,10 @@ def account_options(slurm: Slurm) -> list[str]:
 
 
 def placement_options(hosts: Sequence[str], ranks_per_host: int, gres_gpus: int) -> list[str]:
-    """Several hosts come from SLURM_HOSTFILE, a line for each rank, because --nodelist is re-sorted."""
+    """Several hosts come from SLURM_HOSTFILE, a line for each rank, because --nodelist is re-sorted.
+
+    Newer Slurm refuses --nodes beside it.
+    """
     where = ["--distribution=arbitrary"] if len(hosts) > 1 else ["--nodes=1", f"--nodelist={hosts[0]}"]
     # Every rank must see every GPU. Steps overlap because we share the GPUs out ourselves,
     # and a step that queued behind another would look like a hang.

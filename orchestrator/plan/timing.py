@@ -1,5 +1,6 @@
 """How long trials should take. These figures plan and set deadlines; they never judge."""
 
+import math
 from collections.abc import Iterable
 
 from orchestrator.config.hardware import NVLINK_RING_SHARE, nic_gbs
@@ -13,11 +14,19 @@ SLOWEST_SHARE = 0.15  # of the healthy rate: slower than this counts as a hang
 HOST_MEMORY_GBS = 5.0
 UNKNOWN_NIC_GBS = 3.0
 WITHOUT_GDR = 0.4
+CHANNEL_GBS = 10.0
+LL_SHARE = 0.25
 HOP_S = 10e-6
 CHECK_OPERATIONS = 3
 
 
 def rough_busbw(trial: Trial, kind: Kind, engine: EngineName) -> float:
+    settings = trial.settings
+    busbw = min(_path_busbw(trial, kind, engine), (settings.channels or math.inf) * CHANNEL_GBS)
+    return busbw * (LL_SHARE if settings.proto == "LL" else 1)
+
+
+def _path_busbw(trial: Trial, kind: Kind, engine: EngineName) -> float:
     settings, gpu, gpus = trial.settings, kind.gpu, len(trial.gpus)
     inside = HOST_MEMORY_GBS
     if engine != "probe-host" and gpu and gpu.nvlink_gbs and not gpu.bridged and settings.nvlink is not False:

@@ -9,7 +9,7 @@ from orchestrator.engines.nccl_tests import launch_of, visible_suffix
 from orchestrator.errors import InputError
 from orchestrator.launchers.sbatch import standalone_script
 from orchestrator.plan.sweep import Sweep
-from orchestrator.runner.progress import duration
+from orchestrator.runner.progress import counted, duration
 
 
 def describe(sweep: Sweep) -> Iterator[str]:
@@ -34,12 +34,11 @@ def describe(sweep: Sweep) -> Iterator[str]:
     yield from ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
     if sweep.left_out:
         yield "\nLeft out:"
-        yield from (
-            f"  {count} cell{'s' * (count > 1)}: {why}" for why, count in sweep.left_out.most_common()
-        )
+        yield from (f"  {counted(count, 'cell')}: {why}" for why, count in sweep.left_out.most_common())
     if len(inventory.kinds) > 1:
         yield "\nUnlike nodes never share a trial: `all` means all of one kind."
-    yield f"\n{len(sweep.slots)} rounds, {total:,} trials, about {duration(sweep.seconds)} once it has the nodes."
+    amount = f"{counted(len(sweep.slots), 'round')}, {counted(total, 'trial')}"
+    yield f"\n{amount}, about {duration(sweep.seconds)} once it has the nodes."
 
 
 def write_scripts(sweep: Sweep, folder: Path) -> list[Path]:

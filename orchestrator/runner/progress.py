@@ -21,11 +21,15 @@ def duration(seconds: float) -> str:
     return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
 
 
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
 def announce(upcoming: Upcoming) -> None:
     round_ = upcoming.round
     of = f"/{upcoming.rounds_planned}" if upcoming.rounds_planned else ""
     left = f"; about {duration(upcoming.seconds_left)} left" if upcoming.seconds_left else ""
-    trials = f"{len(round_.trials)} trial{'s' * (len(round_.trials) > 1)}"
+    trials = counted(len(round_.trials), "trial")
     say(f"round {round_.number}{of}: {round_.purpose} ({trials}{left})")
 
 
