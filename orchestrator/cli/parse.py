@@ -1,5 +1,6 @@
 """`busbw parse`: logs as data."""
 
+import io
 import sys
 from collections.abc import Iterator
 from enum import StrEnum
@@ -42,6 +43,8 @@ def parse(
     files = find_logs(paths)
     refused: list[Path] = []
     write = write_csv if format_ is Format.csv else write_json
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a file's name need not fit the locale
+        sys.stdout.reconfigure(errors="backslashreplace")
     write(_read(files, refused), sys.stdout)
     if refused:
         raise typer.Exit(InputError.exit_code)

@@ -71,8 +71,19 @@ class Episode:
         if self.signs:
             self.signs = {key: sign for key, sign in self.signs.items() if _outlasts(sign)}
 
+    def _drop_broken_names(self) -> None:
+        """Where two processes' lines run into each other, a host's name loses its start or gains one."""
+        ranked = set(self.run.hosts) if self.run else set()
+        strangers = self.hosts.keys() - ranked
+        if strangers and len(strangers) < len(self.hosts):
+            names = "\n".join([*ranked, ""])
+            for name in strangers:
+                if f"{name}\n" in names or any(name[at:] in ranked for at in range(len(name))):
+                    del self.hosts[name]
+
     def judge(self) -> list[Sign]:
         """The signs that stand, best explanation first."""
+        self._drop_broken_names()
         signs = sorted(self.signs.values(), key=_order)
         finished = self.run is not None and self.run.complete
         if not finished:

@@ -115,4 +115,4 @@ def _is_other_json(folder: Path, name: str) -> bool:
     if not name.endswith(".json"):
         return False
     with (folder / name).open(encoding="utf-8-sig", errors="replace") as stream:
-        return not is_json_output(stream.read(200))
+        return not is_json_output(stream.read(_BLOCK))

@@ -7,17 +7,17 @@ from orchestrator.errors import InputError
 from orchestrator.logs.diagnosis import Episode, conclude
 from orchestrator.logs.records import Log, LogRun, Rank, Row, Unread
 from orchestrator.logs.runs import collective_of, nccl_version
-from orchestrator.logs.secrets import is_setting
+from orchestrator.logs.secrets import is_setting, quotable
 from orchestrator.logs.transports import Host, Line
 
-_OPENING = re.compile(
-    r'\s*\{\s*"(?:version"\s*:\s*\d+\s*,\s*"(?:start_time|args)|start_time|args|nccl_version)"'
-)
+_OPENING = re.compile(r'\s*\{\s*"(?:version"\s*:\s*\d+\s*,\s*")?(?:start_time|args)"')
+_OWN_KEY = re.compile(r'"(?:out_of_place|out_of_bounds)"\s*:\s*\{')
 _PER_ITERATION = {"i_min": "min_us", "i_max": "max_us", "i_p99": "p99_us", "i_cv": "cv_pct"}
 
 
 def is_json_output(start: str) -> bool:
-    return bool(_OPENING.match(start))
+    """By its first keys, which even a killed run writes, or by a key that no other JSON has."""
+    return start.lstrip().startswith("{") and bool(_OPENING.match(start) or _OWN_KEY.search(start))
 
 
 def read_json(file: str, text: str) -> Log:
@@ -82,10 +82,10 @@ def _ranks(config: dict[str, Any]) -> list[Rank]:
         Rank(
             rank=int(process["rank"]) + gpu,
             group=_integer(process.get("group")),
-            host=str(process["hostname"]),
+            host=quotable(process["hostname"]),
             device=int(process["device"]) + gpu,
-            bus=None if gpu else process.get("device_hex"),
-            gpu_name=process.get("device_info"),
+            bus=None if gpu else quotable(process.get("device_hex", "")) or None,
+            gpu_name=quotable(process.get("device_info", "")) or None,
             pid=_integer(process.get("pid")),
         )
         for process in config.get("devices", [])
@@ -121,7 +121,7 @@ def _half(result: dict[str, Any], key: str, prefix: str) -> dict[str, Any]:
 
 
 def _word(value: str | None) -> str | None:
-    return value if value and value.isidentifier() else None
+    return re.sub(r"\W", "", value or "") or None
 
 
 def _integer(value: Any) -> int | None:

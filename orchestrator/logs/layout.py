@@ -12,7 +12,7 @@ from orchestrator.logs.records import Row
 Cells = tuple[str | None, ...]
 
 _NUMBER = r"\d++\.\d++|\d++(?:(?:\.\d++|)e[-+]\d\d++|)|-?nan|inf"
-_CHECK = r"0|\d{1,18}+(?:(?:\.\d++)?e[-+]\d\d|)|N/A|-?nan|inf"
+_CHECK = r"0(?:e\+00|)|[1-9]\d{0,17}+(?:(?:\.\d++)?e[-+]\d\d|)|N/A|-?nan|inf"
 # A file may be cut inside a number. Only these are whole with nothing after them.
 _CHECK_END = r"(?:(?=\s)|\*|\Z(?:(?<= 0)|(?<=N/A)|(?<=e[-+]\d\d)))"
 # The digit comes before the look back, because a search skips quickly to a pattern's first character.

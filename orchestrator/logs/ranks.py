@@ -10,7 +10,7 @@ from orchestrator.logs.records import Rank
 
 # The groups of both: rank, group, process, host, device, bus, name.
 RANK = re.compile(
-    r"Rank ++(\d{1,9}+) ++(?:Group ++(\d{1,9}+) ++|)(?:Pid ++(\d{1,9}+) ++|)(?:on ++([^ ]++)|uses) ++"
+    r"Rank ++(\d{1,9}+) ++(?:Group ++(\d{1,9}+) ++|)(?:Pid ++(\d{1,9}+) ++|)(?:on ++([^\x00-\x20\x7f-\x9f]++)|uses) ++"
     r"device ++(\d{1,9}+) ++\[([^]]{0,40}+)\](.{0,100})",
     re.ASCII,
 )

@@ -52,7 +52,7 @@ class RowReader:
         start, interrupted = ROW_START.search(text), len(text) < len(line)
         if self._torn and not (start and self._torn.has_start) and self._torn.add(text, interrupted):
             return
-        if not start and interrupted and text[-1].isdigit() and self.in_table:
+        if not (start or self._torn) and interrupted and self.in_table and "NCCL" not in text:
             start = SIZE_ONLY.search(text)
         if start:
             self.end_torn()
@@ -61,9 +61,9 @@ class RowReader:
             self.unread(number, line)
 
     def end_torn(self) -> None:
-        if (torn := self._torn) is None:
+        torn, self._torn = self._torn, None
+        if torn is None or not torn.has_start:
             return
-        self._torn = None
         table = self._runs.current(torn.prefix)
         whole = table.layout if table and table.pattern else None
         for layout in (whole, whole and whole.first_half):

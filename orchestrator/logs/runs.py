@@ -4,7 +4,7 @@ import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from enum import IntEnum
-from itertools import pairwise
+from itertools import islice, pairwise
 
 from orchestrator.logs.layout import Cells, Layout
 from orchestrator.logs.ranks import to_ranks
@@ -35,6 +35,7 @@ class Draft:
 
     run: LogRun
     first_line: str
+    first_stage: Stage
     label: str | None
     stage: Stage = Stage.NEW
     parameters: str | None = None
@@ -79,7 +80,7 @@ class Runs:
         if draft and draft.stage >= stage:
             draft = self._overtaken(drafts, stage)
         if draft is None:
-            draft = Draft(LogRun(line_number=number), line, label)
+            draft = Draft(LogRun(line_number=number), line, stage, label)
             self.drafts.append(draft)
             self.by_label[label].append(draft)
             self.sole = draft if len(self.by_label) == 1 else None
@@ -99,12 +100,12 @@ class Runs:
     def _overtaken(drafts: list[Draft], stage: Stage) -> Draft | None:
         """An earlier run that waits for just this line. One that died looks the same until the line comes."""
         latest = drafts[-1]
-        if stage is Stage.VERSION:
+        if not _prints_line_before(latest, stage):
             return None
-        for draft in reversed(drafts[-_MOST_AT_ONCE:]):
-            alike = stage <= Stage.PARAMETERS or (draft.parameters and draft.parameters == latest.parameters)
+        for back, draft in enumerate(islice(reversed(drafts), _MOST_AT_ONCE), 1):
+            alike = stage <= Stage.PARAMETERS or draft.parameters == latest.parameters
             if alike and draft.stage == stage - 1 and (stage is not Stage.CONCLUDED or draft.overlaps):
-                for each in drafts[drafts.index(draft) :]:
+                for each in drafts[-back:]:
                     each.overlaps = each.run.interleaved = True
                 return draft
             if not draft.overlaps and draft is not latest and draft.stage >= Stage.AVERAGE:
@@ -112,6 +113,11 @@ class Runs:
         return None
 
     def finish(self) -> list[LogRun]:
+        # Job scripts like to print a run's average again.
+        echoes = {
+            b for a, b in pairwise(self.drafts) if b.first_stage is Stage.AVERAGE and _same_average(a, b)
+        }
+        self.drafts = [draft for draft in self.drafts if draft not in echoes]
         for draft in self.drafts:
             draft.convert()
             draft.run.ranks = to_ranks(draft.rank_cells)
@@ -127,6 +133,20 @@ class Runs:
             if _one_process(before) and _one_process(draft) and _started_together(before, draft):
                 return draft
         return None
+
+
+def _prints_line_before(draft: Draft, stage: Stage) -> bool:
+    """If not, a line of `stage` is how this release starts a run."""
+    before = {
+        Stage.VERSION: None,
+        Stage.BANNER: draft.run.tests_version,
+        Stage.PARAMETERS: draft.run.collective,
+    }
+    return bool(before.get(stage, draft.parameters))
+
+
+def _same_average(first: Draft, second: Draft) -> bool:
+    return first.first_stage < Stage.AVERAGE and first.run.avg_busbw == second.run.avg_busbw
 
 
 def _one_process(draft: Draft) -> bool:

@@ -97,7 +97,7 @@ _TABLE: list[tuple[Any, ...]] = [
     (None, SUMMARY, r"NCCL failure \S+:\d+|Test NCCL failure|Got CQE with error"),
     (None, ERROR, r"NCCL WARN |Test (?:CUDA|HIP) failure|Cuda failure|Test timeout|invalid option"),
     (None, ERROR, r"Segmentation fault|Bus error|exited on signal|oom.kill|command not found|\bAssertion\b"),
-    (None, MENTION, r"(?i:\berror:|\bfatal\b)|\bERROR\b|No such file or directory|Permission denied"),
+    (None, MENTION, r"(?i:\berror:(?!:)|\bfatal\b)|\bERROR\b|No such file or directory|Permission denied"),
 ]
 SIGNATURES = [Signature(*entry) for entry in _TABLE]
 

@@ -11,7 +11,7 @@ from orchestrator.logs.layout import Layout, adds_up
 _TYPE = r"(?:u?int\d*|b?float\d*|half|double|char|b?fp?\d\w*)"
 _WORD = rf"(?:{_TYPE}|sum|prod|max|min|avg|mulsum|none)"
 ROW_START = re.compile(rf"(?<![\w.])\d++[\s|]++\d++[\s|]++{_TYPE}", re.ASCII)
-SIZE_ONLY = re.compile(r"(?<![\w.])\d++(?:\s++\d++)?\Z", re.ASCII)
+SIZE_ONLY = re.compile(r"(?<=  )\d++(?: ++\d++)?\Z", re.ASCII)
 # The cells that are plainly whole even with other text printed against them.
 GLUED_CELL = re.compile(rf"(?:-1|0|N/A|{_WORD})(?![\d.])", re.ASCII)
 _CELL = rf"(?:[-+.\de][-+.:\de]*+|N/A|-?nan|inf|{_WORD})\*?"
@@ -60,10 +60,14 @@ class TornRow:
         return True
 
     def read(self, layout: Layout) -> re.Match[str] | None:
-        # A tear may be inside a cell, and a paste may have lost the spaces that began a piece.
-        for glue in ("", " "):
-            text = re.sub(r"\s", " ", glue.join(self._pieces))
-            found = layout.row.match(text + " " * self._interrupted)
+        first, *rest = self._pieces
+        readings = (
+            "".join(self._pieces),  # a tear may be inside a cell
+            " ".join(self._pieces),  # a paste may have lost the spaces that begin a piece
+            " ".join([first, *(piece for piece in rest if piece[0] == " ")]),  # a number may be a stray
+        )
+        for text in readings:
+            found = layout.row.search(re.sub(r"\s", " ", text) + " " * self._interrupted)
             if found and adds_up(found, layout):
                 return found
         return None

@@ -25,7 +25,7 @@ INFO = re.compile(
     r"|(?P<trouble>Detected mixed local Net|.{0,12}async\w* .{0,20}event)",
     re.ASCII,
 )
-_NIC = re.compile(r"\[(\d+)\]([^\s:]+):")
+_NIC = re.compile(r"\[(\d+)\]([\w.+-]+):")
 
 
 class Line(NamedTuple):

@@ -159,6 +159,16 @@ def test_gdr_that_is_off_on_purpose_or_by_distance_is_no_fault(read, healthy, re
     assert causes(read(without_gdr(healthy) + reason)) == []
 
 
+def test_debug_lines_that_run_into_each_other_add_no_host_and_no_fault(read, healthy, started):
+    channel = "Channel 00/0 : 0[0] -> 1[0] [send] via NET/IB/0"
+    broken = (
+        info(channel, "u012") + info(channel, "Treesgpu012") + info(channel)[:-1] + info(channel + "/GDRDMA")
+    )
+    log = read(started + broken + healthy.removeprefix(started))
+    assert (log.transports, log.causes, log.unread) == (read(healthy).transports, [], [])
+    assert len(log.runs[0].rows) == 3
+
+
 def test_one_runs_settings_do_not_excuse_the_next(read, healthy):
     on_purpose = without_gdr(healthy) + info("NCCL_NET_GDR_LEVEL set by environment to LOC")
     assert causes(read(on_purpose + healthy)) == []

@@ -87,6 +87,7 @@ def test_a_time_that_is_not_the_usual_one_says_so(read):
         f"{HEADER}{START}\n[2027-01-02 12:00:00] a:1:2 [0] x.cc:1 NCCL WARN odd\n{OUT}\n  Exit code: 3\n{IN}\n",
         f"{HEADER} 0: {START}\n 7: {DEBUG('a')} 0: {OUT}{IN}\n",
         f"{HEADER}[1,0]<stdout>:{START}[1,0]<stdout>:{OUT}[1,3]<stdout>:{DEBUG('a')}[1,0]<stdout>:{IN}\n",
+        f"{HEADER}{START}{OUT}{DEBUG('a')}128\n{IN}\n",
         f"{HEADER}{START}bench(), x.cu:5, {OUT}bench(), x.cu:5, {IN}done\n",
         f"{HEADER}a:1:2 [0] NCCL INFO Channel 00/0 : 0[0] -> {START}{OUT}{IN}\n",
         "".join(f"| {' | '.join(line.split())} |\n" for line in (HEADER[2:], START + OUT + IN)),
@@ -124,6 +125,10 @@ def test_runs_in_sequence_stay_apart(read, healthy):
     log = read(died + healthy + healthy.replace("47.80", "40.00"))
     assert [[row.busbw for row in run.rows] for run in log.runs] == [[47.8], [47.8] * 3, [40.0] * 3]
     assert ([run.complete for run in log.runs], log.causes) == ([False, True, True], [])
+
+
+def test_a_script_that_repeats_the_average_adds_no_run(read, healthy):
+    assert read(healthy + "Result: # Avg bus bandwidth : 47.8\n").runs == read(healthy).runs
 
 
 def alone(host, busbw):
