@@ -3,8 +3,8 @@
 from orchestrator.config.inventory import Inventory
 from orchestrator.engines.base import Engine
 from orchestrator.engines.nccl_tests import NcclTests
-from orchestrator.errors import Stopped
-from orchestrator.launchers.base import Launcher
+from orchestrator.engines.probe import Probe
+from orchestrator.launchers.base import Launcher, ProcessLauncher
 from orchestrator.model import EngineName
 from orchestrator.store import Run
 
@@ -19,6 +19,7 @@ def best_engine(launcher: Launcher) -> EngineName:
 
 
 def engine_for(run: Run, launcher: Launcher) -> Engine:
-    if run.setup.engine != "nccl-tests":
-        raise Stopped(f"{run.setup.engine} is not available")
-    return NcclTests(run, launcher)
+    if run.setup.engine == "nccl-tests":
+        return NcclTests(run, launcher)
+    assert isinstance(launcher, ProcessLauncher)
+    return Probe(run, launcher, run.setup.engine)

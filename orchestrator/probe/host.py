@@ -1,0 +1,125 @@
+"""probe-host: collectives on host memory, through MPI's point-to-point calls."""
+
+import os
+import time
+from collections import deque
+from collections.abc import Sequence
+
+from mpi4py import MPI
+
+from orchestrator.probe import memory, nics
+from orchestrator.probe.backend import HOST, TrialError
+from orchestrator.probe.group import DATA_TAG, WORLD, Group, Task
+from orchestrator.probe.layout import WORD, Layout, Span
+from orchestrator.probe.schedules import Schedule
+from orchestrator.probe.table import Evidence
+from orchestrator.probe.waiting import nap
+
+# A whole message at once fills the link's queue, where the acknowledgements of the other direction then
+# wait, and the rate collapses. So only a few chunks are in flight, each a few milliseconds of the link.
+WINDOW = 4
+CHUNK_S = 0.004
+SMALLEST_CHUNK, LARGEST_CHUNK = 2**14, 2**22
+BUFFERS = 3
+MEMORY_SHARE = 0.5
+ASSUMED_RATE = 1e9
+
+
+class HostMemory:
+    unsettled = 0
+
+    def begin(self, task: Task, group: Group) -> int:
+        trial = task.trial
+        self._group, self._per_host = group, len(trial.gpus)
+        self._nics = trial.settings.nics if len(trial.hosts) > 1 else ()
+        if down := [nic for nic in self._nics if nics.state(nic) == "down"]:
+            raise TrialError(f"{HOST}: Test NIC failure: error: the port of {down[0]} is down")
+        self._carried, self._moved = nics.carried(self._nics), 0
+        installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        return int(installed * MEMORY_SHARE / self._per_host / BUFFERS / WORD)
+
+    def allocate(self, words: int) -> None:
+        self._memory, self._touched = memory.allocate(BUFFERS * words), 0
+
+    def fill(self, spans: Sequence[Span]) -> None:
+        # The first touch of a page takes longer than its transfer, also in the buffer for partial sums.
+        end = max(span.start + span.words for span in spans) * BUFFERS // 2
+        if end > self._touched:
+            spans, self._touched = [Span(self._touched, end - self._touched, 0, 0), *spans], end
+        for span in spans:
+            memory.fill(self._memory, span)
+
+    def run(self, layout: Layout, operations: int, link_rate: float | None) -> list[float]:
+        rate = link_rate or ASSUMED_RATE
+        chunk = min(max(int(rate * CHUNK_S), SMALLEST_CHUNK), LARGEST_CHUNK) // 4096 * 4096
+        schedule = Schedule(layout, chunk // WORD)
+        self._moved += operations * self._between_hosts(schedule)
+        transfer = _Transfer(schedule, self._memory, self._group.ranks, rate)
+        began = time.perf_counter()
+        return [transfer.run() - began for _ in range(operations)]
+
+    def count_wrong(self, spans: Sequence[Span]) -> int:
+        return sum(memory.count_wrong(self._memory, span) for span in spans)
+
+    def end(self) -> Evidence:
+        del self._memory
+        place = f"Pid {os.getpid():6} on {HOST:>10} device  0 [host] Host memory"
+        doubt = nics.doubt(self._nics, self._carried, self._moved) if self._nics else None
+        return Evidence(place, doubt=doubt and f"{HOST} {doubt}")
+
+    def tidy(self) -> None:
+        pass
+
+    def _between_hosts(self, schedule: Schedule) -> int:
+        here = self._group.rank // self._per_host
+        moves = (*schedule.sends, *schedule.receives)
+        return WORD * sum(move.words for move in moves if move.peer // self._per_host != here)
+
+
+class _Transfer:
+    """A schedule with its buffers looked up, so that the timed loop does little but call MPI."""
+
+    def __init__(self, schedule: Schedule, buffers: memoryview, ranks: Sequence[int], rate: float) -> None:
+        words = buffers.cast("I")
+
+        def view(start: int, length: int) -> memoryview:
+            return words[start : start + length]
+
+        self._sends = [(view(at, length), ranks[peer], after) for peer, at, length, after in schedule.sends]
+        self._receives = [(view(at, length), ranks[peer]) for peer, at, length, _ in schedule.receives]
+        self._adds = [
+            add and (view(add[0], length), view(add[1], length)) for _, _, length, add in schedule.receives
+        ]
+        self._copies = [
+            (view(source, length), view(target, length)) for source, target, length in schedule.copies
+        ]
+        longest = max((move.words for move in (*schedule.sends, *schedule.receives)), default=0)
+        self._chunk_s = longest * WORD / rate
+
+    def run(self) -> float:
+        """One operation. Returns when it ended."""
+        sends, receives, copies = deque(self._sends), deque(self._receives), deque(self._copies)
+        sending: deque[MPI.Request] = deque()
+        receiving: deque[MPI.Request] = deque()
+        received, last_moved = 0, time.perf_counter()
+        while sends or receives or sending or receiving or copies:
+            while receives and len(receiving) < 2 * WINDOW:
+                receiving.append(WORLD.Irecv(*receives.popleft(), DATA_TAG))
+            while sends and len(sending) < WINDOW and sends[0][2] <= received:
+                # A plain send is complete once the kernel has it, which bounds nothing.
+                sending.append(WORLD.Issend(*sends.popleft()[:2], DATA_TAG))
+            if receiving and receiving[0].Test():
+                receiving.popleft()
+                if add := self._adds[received]:
+                    MPI.SUM.Reduce_local(*add)
+                received += 1
+            elif sending and sending[0].Test():
+                sending.popleft()
+            elif copies:
+                source, target = copies.popleft()
+                target[:] = source
+            else:
+                nap(time.perf_counter() - last_moved, self._chunk_s)
+                continue
+            last_moved = time.perf_counter()
+        return last_moved
