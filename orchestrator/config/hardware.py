@@ -12,6 +12,8 @@ from orchestrator.config.fields import Line, Section, Switch, squash
 
 NIC_PAYLOAD = 0.96  # NCCL reaches 48 GB/s on a 400 Gb/s port
 NVLINK_RING_SHARE = (0.75, 0.83)  # of the line rate, as published rings reach it
+NVLS_SHARE = 1.08  # the most published: 482 GB/s on H200, 215 on H800
+PCIE_PAYLOAD = 0.8  # a gen 4 slot, at 31.5 GB/s, feeds a 200 Gb/s port
 PCIE_X16_GBS = {3: 15.8, 4: 31.5, 5: 63.0, 6: 121.0}
 
 

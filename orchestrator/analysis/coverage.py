@@ -1,0 +1,122 @@
+"""Which parts the trials exercised, and what that makes of each node."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from orchestrator.analysis.measurements import Measurement
+from orchestrator.analysis.uplinks import nics_of
+from orchestrator.config.hostlist import fold
+from orchestrator.config.inventory import Inventory, Kind
+from orchestrator.model import Verdict
+
+_OF_EVERY_NODE = ("gdr-unavailable", "acs-iommu")
+
+
+@dataclass(frozen=True)
+class Parts:
+    exercised: int
+    total: int
+    missing: tuple[str, ...]  # such as "gpu[03-04] mlx5_1"
+
+
+@dataclass(frozen=True)
+class Nodes:
+    """Every node is in one of these."""
+
+    good: frozenset[str]
+    bad: frozenset[str]
+    undecided: frozenset[str]
+    untested: frozenset[str]
+
+
+def sort_nodes(
+    measurements: Sequence[Measurement], inventories: Iterable[Inventory], verdict: Verdict, finished: bool
+) -> Nodes:
+    tried = _hosts(measurements)
+    bad = frozenset(finding.host for finding in verdict.findings if finding.host)
+    shared = any(finding.cause in _OF_EVERY_NODE and not finding.host for finding in verdict.findings)
+    worked = _hosts(each for each in measurements if not (each.result.flaw or each.origin.one_machine))
+    good = worked - bad - set(verdict.undecided)
+    if not finished or (shared and not verdict.undecided):
+        good = frozenset()
+    listed = frozenset(host for inventory in inventories for host in inventory.hosts)
+    return Nodes(good, bad, tried - good - bad, listed - tried - bad)
+
+
+def _hosts(measurements: Iterable[Measurement]) -> frozenset[str]:
+    return frozenset(host for hosts in {each.hosts for each in measurements} for host in hosts)
+
+
+def coverage(measurements: Sequence[Measurement], inventories: Sequence[Inventory]) -> dict[str, Parts]:
+    """Only trials that ran as planned count. Parts that the cluster lacks are left out."""
+    kinds: dict[str, Kind] = {}
+    gpus: dict[int, set[str]] = defaultdict(set)
+    nics: dict[str | None, set[str]] = defaultdict(set)
+    uplinks: set[str] = set()
+    shapes = {
+        (
+            each.hosts,
+            each.gpus,
+            each.result.trial.settings.nics,
+            each.over_network,
+            bool(each.result.flaw),
+        ): each
+        for each in measurements
+    }
+    for each in shapes.values():
+        kinds |= dict.fromkeys(each.hosts, each.kind)
+        if each.result.flaw:
+            continue
+        for gpu in () if each.origin.host_memory else each.gpus:
+            gpus[gpu].update(each.hosts)
+        for nic in nics_of(each.result.trial, each.kind) if each.over_network else ():
+            nics[nic].update(each.hosts)
+        if each.route.crosses and each.origin.uplinks:
+            uplinks.update(each.origin.uplinks.load(each.result.trial))
+    for inventory in inventories:
+        kinds |= inventory.kinds_by_host
+    worked = _hosts(each for each in shapes.values() if not each.result.flaw)
+    leaves = {leaf.name for inventory in inventories for leaf in inventory.fabric.leaves}
+    used = {
+        leaf.name
+        for inventory in inventories
+        for nic, hosts in nics.items()
+        for host in hosts
+        if (leaf := inventory.leaf_of(host, nic))
+    }
+    parts = {
+        "nodes": _on_hosts((host, "", host in worked) for host in kinds),
+        "gpus": _on_hosts(
+            (host, f"GPU {gpu}", host in gpus[gpu])
+            for host, kind in kinds.items()
+            for gpu in range(kind.gpus)
+        ),
+        "nics": _on_hosts(
+            (host, nic or "NIC", host in nics[nic]) for host, kind in kinds.items() for nic in _nics(kind)
+        ),
+        "leaves": _named(leaves, used),
+        "uplinks": _named(leaves if len(leaves) > 1 else set(), uplinks),
+    }
+    return {name: each for name, each in parts.items() if each.total}
+
+
+def _nics(kind: Kind) -> Sequence[str | None]:
+    return kind.nics or ([None] if kind.nic_gbps else [])
+
+
+def _on_hosts(parts: Iterable[tuple[str, str, bool]]) -> Parts:
+    total, missing = 0, defaultdict(list)
+    for host, part, exercised in parts:
+        total += 1
+        if not exercised:
+            missing[part].append(host)
+    by_hosts = defaultdict(list)
+    for part, hosts in missing.items():
+        by_hosts[tuple(hosts)].append(part)
+    lines = tuple(f"{fold(hosts)} {', '.join(names)}".strip() for hosts, names in by_hosts.items())
+    return Parts(total - sum(map(len, missing.values())), total, lines)
+
+
+def _named(names: set[str], exercised: set[str]) -> Parts:
+    return Parts(len(names & exercised), len(names), tuple(sorted(names - exercised)))

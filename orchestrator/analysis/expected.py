@@ -1,0 +1,220 @@
+"""What healthy hardware gives, with the arithmetic. What is not known widens the range, or removes it."""
+
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from math import inf
+from typing import NamedTuple
+
+from orchestrator.analysis.wording import figure
+from orchestrator.config.hardware import (
+    NIC_PAYLOAD,
+    NVLINK_RING_SHARE,
+    NVLS_SHARE,
+    PCIE_PAYLOAD,
+    PCIE_X16_GBS,
+    nic_gbs,
+)
+from orchestrator.config.inventory import Kind
+from orchestrator.model import Settings, bus_factor
+
+RINGS = frozenset({"all_reduce", "all_gather", "reduce_scatter", "broadcast", "reduce"})
+TOLERANCE = 0.10  # below the healthy range by more than this is slow
+FEW_GPUS_SHARE = 0.65  # of the NVLink rate: up to four GPUs do not fill it
+ALLTOALL_NVLINK_SHARE = 0.5
+RING_NIC_SHARE = 0.9
+LONG_RING_NODES = 32
+LONG_RING_SHARE = 0.95
+OWN_CHOICE_SHARE = 0.85  # across nodes, NCCL may give up bandwidth for a tree's latency
+ALLTOALL_NIC_SHARE = 0.6
+MPI_RING_SHARE = 0.7
+MPI_OTHER_SHARE = 0.5
+MPI_SURE_GBS = 0.25  # beyond this, the CPUs may be the limit of a host-memory figure
+
+
+class Case(NamedTuple):
+    """All that an expectation depends on."""
+
+    kind: Kind
+    collective: str | None
+    nodes: int
+    gpus: tuple[int, ...]
+    settings: Settings
+    host_memory: bool = False
+    uplink_share: float = 1  # of the NICs' rate, what the leaves' uplinks allow
+    contended: bool = False  # flows may collide by design
+
+
+@dataclass(frozen=True, slots=True)
+class Expected:
+    """The busbw of large messages, in GB/s. Without `low`, nothing is slow against the hardware."""
+
+    low: float | None
+    high: float | None
+    bottleneck: str
+    arithmetic: str
+    ceilings: tuple[tuple[str, float], ...] = ()
+
+    @property
+    def floor(self) -> float | None:
+        return self.low and self.low * (1 - TOLERANCE)
+
+    def __str__(self) -> str:
+        if self.high is None:
+            return "no figure"
+        return f"{figure(self.low)} to {figure(self.high)}" if self.low else f"up to {figure(self.high)}"
+
+
+@lru_cache(maxsize=4096)
+def expect(case: Case) -> Expected:
+    if case.nodes * len(case.gpus) < 2:
+        why = "one rank moves no data" if case.nodes else "the log lists no ranks"
+        return Expected(None, None, "", why)
+    if case.host_memory:
+        return _through_mpi(case)
+    if case.settings.loopback:
+        expected = _without_low(_network(case), "GPUs that talk through their NICs")
+    elif case.nodes == 1:
+        expected = _inside(case)
+    elif len(case.gpus) == 1:
+        expected = _network(case)
+    else:
+        expected = _lesser(_inside(case), _network(case))
+    return _for_settings(expected, case)
+
+
+def _inside(case: Case) -> Expected:
+    gpu = case.kind.gpu
+    if gpu is None:
+        return Expected(None, None, "", "the GPU model is not known")
+    pcie = (("PCIe x16", PCIE_X16_GBS[gpu.pcie_gen]),) if gpu.pcie_gen else ()
+    if gpu.nvlink_gbs and case.settings.nvlink is not False:
+        nvlink = _nvlink(case, gpu.nvlink_gbs, gpu.nvls)
+        if not _fully_linked(case):
+            nvlink = _without_low(nvlink, "GPUs that may not all be linked at the full rate")
+        bottleneck = "NVLink or PCIe" if gpu.bridged else "NVLink"
+        return replace(nvlink, bottleneck=bottleneck, ceilings=(("NVLink", gpu.nvlink_gbs), *pcie))
+    if not pcie:
+        return Expected(None, None, "PCIe or host memory", "the PCIe generation is not known")
+    rate = pcie[0][1]
+    text = f"PCIe gen {gpu.pcie_gen} x16 carries {rate:g}; bridges and host memory take an unknown part of it"
+    return Expected(None, rate, "PCIe or host memory", text, pcie)
+
+
+def _nvlink(case: Case, line: float, nvls: bool) -> Expected:
+    low, high = NVLINK_RING_SHARE
+    if case.collective not in RINGS:
+        low = ALLTOALL_NVLINK_SHARE
+    elif len(case.gpus) <= 4:
+        low = FEW_GPUS_SHARE
+    flattered = nvls and _may_reduce_early(case)
+    high = NVLS_SHARE if flattered else high
+    text = f"NVLink {line:g} each way (quoted as {2 * line:g}) x {low:g} to {high:g}"
+    text += ", the most with NVLS" if flattered else ""
+    return Expected(line * low, line * high, "NVLink", text)
+
+
+def _fully_linked(case: Case) -> bool:
+    """Boards of four GPUs, and those without a switch, give the full rate only to all their GPUs at once."""
+    gpu, installed = case.kind.gpu, case.kind.gpus
+    if gpu is None or gpu.bridged:
+        return False
+    whole = len(case.gpus) == installed
+    if gpu.nvswitch:
+        return installed > 4 or (whole and installed == 4)
+    return whole and installed == 8 and case.collective in RINGS
+
+
+def _may_reduce_early(case: Case) -> bool:
+    """A tree or NVLS reduces before it sends, and so moves less than busbw's formula assumes."""
+    return case.collective in ("all_reduce", None) and (case.settings.algo or "").lower() != "ring"
+
+
+def _network(case: Case) -> Expected:
+    kind, gpus = case.kind, len(case.gpus)
+    if not kind.nic_gbps:
+        return Expected(None, None, "", "the NIC rate is not known")
+    port, (fewest, most) = nic_gbs(kind.nic_gbps), _nic_counts(case)
+    count = f"{fewest} to {most}" if fewest < most else f"{most}"
+    text = f"{count} x {kind.nic_gbps:g} Gb/s / 8 x {NIC_PAYLOAD}"
+    sure, best, bottleneck = port * fewest, port * most, "NIC"
+    ceilings = (("NICs", best),)
+    if kind.gpu and kind.gpu.pcie_gen:
+        slots = PCIE_X16_GBS[kind.gpu.pcie_gen] * PCIE_PAYLOAD * min(gpus, fewest)
+        if slots < sure:
+            sure, bottleneck = slots, "PCIe or host memory"
+            text += f", of which PCIe gen {kind.gpu.pcie_gen} is sure to carry {figure(slots)}"
+    if case.uplink_share < 1:
+        sure, bottleneck = min(sure, port * fewest * case.uplink_share), "uplinks"
+        text += f", of which the uplinks carry {case.uplink_share:.0%}"
+    if case.settings.gdr is False:
+        bottleneck = "PCIe or host memory"
+    low, high, reason = _network_shares(case)
+    return Expected(sure * low, best * high, bottleneck, text + reason, ceilings)
+
+
+def _nic_counts(case: Case) -> tuple[int, int]:
+    """The NICs that the GPUs are sure to use, and the most that they may."""
+    kind = case.kind
+    allowed = len(case.settings.nics or kind.nics) or max(kind.gpus, 1)
+    own = len({kind.nic_of(gpu) for gpu in case.gpus})
+    return min(own, allowed), allowed if len(case.gpus) > 1 else 1
+
+
+def _network_shares(case: Case) -> tuple[float, float, str]:
+    gpus, ranks = len(case.gpus), case.nodes * len(case.gpus)
+    if case.collective == "alltoall" and case.nodes > 1:
+        share = (ranks - 1) / (ranks - gpus) / gpus
+        reason = f" / {gpus} GPUs x {ranks - 1}/{ranks - gpus} (some data stays in the node)"
+        return share * ALLTOALL_NIC_SHARE, share, f"{reason} x {ALLTOALL_NIC_SHARE} to 1"
+    low = RING_NIC_SHARE * (LONG_RING_SHARE if case.nodes > LONG_RING_NODES else 1)
+    if case.nodes == 1 or not _may_reduce_early(case):
+        return low, 1, f" x {low:g} to 1"
+    high = bus_factor("all_reduce", ranks) / bus_factor("all_reduce", case.nodes)
+    low *= OWN_CHOICE_SHARE if case.nodes > 2 else 1
+    return low, high, f" x {low:.2f} to {high:.2f}, since a tree can beat the wire"
+
+
+def _lesser(inside: Expected, network: Expected) -> Expected:
+    limit = min(inside, network, key=lambda part: part.low or part.high or inf)
+    return Expected(
+        min(inside.low, network.low) if inside.low and network.low else None,
+        min(filter(None, (inside.high, network.high)), default=None),
+        limit.bottleneck if inside.high and network.high else "",
+        f"the lesser of: {inside.arithmetic}; and: {network.arithmetic}",
+        inside.ceilings + network.ceilings,
+    )
+
+
+def _for_settings(expected: Expected, case: Case) -> Expected:
+    settings = case.settings
+    like_a_ring = ["ring", "nvls"] if case.nodes == 1 and len(case.gpus) >= 8 else ["ring"]
+    unknowns = {
+        case.collective or "an unknown collective": case.collective not in RINGS | {"alltoall"},
+        f"algorithm {settings.algo}": settings.algo and settings.algo.lower() not in like_a_ring,
+        f"protocol {settings.proto}": settings.proto and settings.proto.lower() != "simple",
+        "a set number of channels": settings.channels,
+        "transfers without GDR": settings.gdr is False,
+        "flows that may collide by design": case.contended,
+    }
+    reason = next((what for what, applies in unknowns.items() if applies), None)
+    return _without_low(expected, reason) if reason else expected
+
+
+def _without_low(expected: Expected, what: str) -> Expected:
+    if expected.low is None:
+        return expected
+    return replace(expected, low=None, arithmetic=f"{expected.arithmetic}; no lower bound for {what}")
+
+
+def _through_mpi(case: Case) -> Expected:
+    if case.nodes == 1:
+        return Expected(None, None, "host memory", "copies in one machine's memory have no fixed figure")
+    if not case.kind.nic_gbps:
+        return Expected(None, None, "", "the NIC rate is not known")
+    port, nics = nic_gbs(case.kind.nic_gbps), len(case.settings.nics or case.kind.nics) or 1
+    share = MPI_RING_SHARE if case.collective in RINGS else MPI_OTHER_SHARE
+    low = min(port * share * case.uplink_share / len(case.gpus), MPI_SURE_GBS)
+    text = f"{nics} x {case.kind.nic_gbps:g} Gb/s / 8 x {NIC_PAYLOAD}; MPI is sure of {figure(low)} of that"
+    bottleneck = "NIC" if low < MPI_SURE_GBS else "NIC or host memory"
+    expected = Expected(low, port * nics, bottleneck, text, (("NICs", port * nics),))
+    return _for_settings(expected, case)

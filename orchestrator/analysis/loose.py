@@ -1,0 +1,156 @@
+"""Logs that someone else launched. What ran is worked out from the log, and from an inventory if given."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from functools import cache
+
+from orchestrator.analysis.measurements import (
+    CUT_OFF,
+    UNKNOWN,
+    Measurement,
+    Origin,
+    site_variables,
+    switches_in,
+)
+from orchestrator.analysis.uplinks import Route
+from orchestrator.config.hardware import Gpu, gpu_model, known_gpus
+from orchestrator.config.inventory import Inventory, Kind
+from orchestrator.errors import InputError
+from orchestrator.logs import Log, LogRun
+from orchestrator.logs.table import possible_collectives
+from orchestrator.model import Settings, Sizes, Step, Trial
+from orchestrator.results import Flaw, Result, prove
+
+# These have a column of their own.
+_SWITCHES = ("NCCL_ALGO", "NCCL_PROTO", "NCCL_NET_GDR_LEVEL", "NCCL_P2P_DISABLE", "NCCL_IB_ADAPTIVE_ROUTING")
+# These differ from host to host, or from launch to launch, in one and the same test.
+_INCIDENTAL = ("NCCL_HOSTID", "NCCL_COMM_ID", "CUDA_VISIBLE_DEVICES", "NCCL_SOCKET_IFNAME")
+
+
+def of_logs(
+    logs: Iterable[Log], inventory: Inventory | None = None, collective: str | None = None
+) -> Iterator[Measurement]:
+    """`collective` is for the logs that do not name theirs."""
+    reader = _Reader(inventory, collective)
+    for log in logs:
+        yield from [reader.planned(log)] if "trial" in log.labels else reader.unplanned(log)
+
+
+class _Reader:
+    def __init__(self, inventory: Inventory | None, collective: str | None) -> None:
+        self._inventory, self._collective = inventory, collective
+        hosts = inventory.hosts if inventory else ()
+        self._names = {host.partition(".")[0]: host for host in hosts} | {host: host for host in hosts}
+        self._origin, self._seen_kind = cache(self._new_origin), cache(self._new_kind)
+
+    def planned(self, log: Log) -> Measurement:
+        """The log of a standalone script says which trial it is, and how it ended."""
+        try:
+            trial = Trial.from_json(log.labels["trial"])
+            step = Step(int(log.labels.get("exit_code", 0)), 0)
+        except (KeyError, TypeError, ValueError):
+            raise InputError(f"{log.file}: its `# busbw` line is damaged. Remove the line") from None
+        result = prove(trial, step, log, self._inventory if self._lists(trial.hosts) else None)
+        return self._measure(log.file, result, log.runs[0] if log.runs else LogRun(), planned=True)
+
+    def unplanned(self, log: Log) -> Iterator[Measurement]:
+        runs = log.runs or [LogRun()]
+        for number, run in enumerate(runs, 1):
+            name = log.file if len(runs) == 1 else f"{log.file}#{number}"
+            names = {host: self._name(host) for host in (*run.hosts, *log.transports)}
+            trial = self._trial(name, run, log, tuple(names[host] for host in run.hosts))
+            flaw = _flaw(run, log)
+            unverified = None if flaw else _unproven(run, log)
+            result = Result(trial, Step(0, 0), replace(log, runs=[run]), names, flaw, unverified)
+            yield self._measure(name, result, run, planned=False)
+
+    def _measure(self, name: str, result: Result, run: LogRun, planned: bool) -> Measurement:
+        trial, log = result.trial, result.log
+        variables = site_variables(self._inventory.env) if planned and self._inventory else ()
+        engine = str(log.labels.get("engine", "nccl-tests"))
+        origin = self._origin(engine, bool(log.labels.get("simulated")), variables, planned)
+        if origin.uplinks and self._lists(trial.hosts):
+            (route,) = origin.uplinks.routes([trial])
+        else:
+            route = Route(contended=trial.collective == "alltoall" and len(trial.hosts) > 2)
+        return Measurement(name, result, self._kind(trial, run), origin, route)
+
+    def _new_origin(
+        self, engine: str, simulated: bool, variables: tuple[tuple[str, str], ...], planned: bool
+    ) -> Origin:
+        return Origin(engine, simulated, self._inventory, None, variables, planned)
+
+    def _name(self, host: str) -> str:
+        return self._names.get(host) or self._names.get(host.partition(".")[0], host)
+
+    def _lists(self, hosts: tuple[str, ...]) -> bool:
+        return bool(self._inventory and hosts and self._inventory.kinds_by_host.keys() >= set(hosts))
+
+    def _trial(self, name: str, run: LogRun, log: Log, hosts: tuple[str, ...]) -> Trial:
+        per_host = min(Counter(rank.host for rank in run.ranks if rank.host).values(), default=0)
+        devices = sorted({rank.device or 0 for rank in run.ranks})
+        gpus = tuple(devices if len(devices) == per_host else range(per_host))
+        collective = run.collective or self._collective or _evident_collective(run)
+        sizes = [row.size_bytes for row in run.rows] or [0]
+        return Trial(name, collective, hosts, gpus, Sizes(min(sizes), max(sizes)), _settings(run, log))
+
+    def _kind(self, trial: Trial, run: LogRun) -> Kind:
+        names = sorted({rank.gpu_name for rank in run.ranks if rank.gpu_name})
+        seen = self._seen_kind(tuple(names), len(trial.gpus))
+        if self._inventory is None or not trial.hosts:
+            return seen
+        if self._lists(trial.hosts):
+            kinds = {self._inventory.kinds_by_host[host] for host in trial.hosts}
+        else:  # containers and pods have names of their own
+            kinds = {kind for kind in self._inventory.kinds if kind.model == seen.model}
+        stated = kinds.pop() if len(kinds) == 1 else seen
+        return stated if not stated.gpus or max(trial.gpus) < stated.gpus else seen
+
+    def _new_kind(self, names: tuple[str, ...], gpus: int) -> Kind:
+        models = list(dict.fromkeys(gpu_model(name) or name for name in names))
+        figures = self._figures(models[0]) if len(models) == 1 else None
+        return Kind((), " and ".join(models) or None, figures, gpus, (), None)
+
+    def _figures(self, model: str) -> Gpu | None:
+        return self._inventory.gpu_figures(model) if self._inventory else known_gpus().get(model)
+
+
+def _evident_collective(run: LogRun) -> str:
+    """Old logs do not name it, but their columns may allow only one."""
+    possible = possible_collectives(run)
+    return possible[0] if len(possible) == 1 else UNKNOWN
+
+
+def _settings(run: LogRun, log: Log) -> Settings:
+    transports = log.transports.values()
+    env = {name: value for transport in transports for name, value in transport.settings.items()}
+    settings = switches_in(env)
+    rest = [pair for pair in site_variables(env) if pair[0] not in _SWITCHES + _INCIDENTAL]
+    if (groups := len({rank.group for rank in run.ranks})) > 1:
+        rest.append(("NCCL_TESTS_SPLIT", f"{groups} groups"))
+    shown = {transport.gdr for transport in transports} - {None}
+    gdr = None if len(run.hosts) == 1 else all(shown) if shown else settings.gdr
+    linked = len(run.hosts) == 1 and any(transport.p2p for transport in transports)
+    return replace(settings, gdr=gdr, nvlink=linked or settings.nvlink, env=tuple(rest))
+
+
+def _flaw(run: LogRun, log: Log) -> Flaw | None:
+    if run.wrong_data:
+        return Flaw("wrong-data", "the data check found wrong values")
+    if any(cause.cause == "non-mpi-build" for cause in log.causes):
+        return Flaw("wrong-ranks", "its ranks each ran alone")
+    if not run.complete and (log.first_error or any(cause.fatal for cause in log.causes)):
+        return Flaw("crashed", log.first_error or "it failed")
+    return None if run.rows else Flaw("no-rows", "it holds no results")
+
+
+def _unproven(run: LogRun, log: Log) -> str | None:
+    if not run.complete:
+        return CUT_OFF
+    if not run.ranks:
+        return "the log lists no ranks"
+    if run.checked is False:
+        return "the data was not checked"
+    shown = any(each.networks or each.p2p or each.shm for each in log.transports.values())
+    return None if shown else "the log shows no transport"

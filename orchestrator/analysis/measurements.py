@@ -1,0 +1,218 @@
+"""A result with all that it takes to judge it, whether it came from a run folder or a loose log."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache
+from itertools import groupby
+from pathlib import Path
+from typing import Literal, NamedTuple
+from zlib import crc32
+
+from orchestrator.analysis.curves import Curve, curve_of
+from orchestrator.analysis.expected import Case, Expected, expect
+from orchestrator.analysis.uplinks import Route, Uplinks
+from orchestrator.analysis.wording import counted
+from orchestrator.config.inventory import Inventory, Kind
+from orchestrator.logs.secrets import is_setting
+from orchestrator.model import Settings, round_of
+from orchestrator.results import Result
+from orchestrator.store import Run
+
+Source = Literal["gpu", "host-memory", "simulated"]
+Variables = tuple[tuple[str, str], ...]
+UNKNOWN = "unknown"  # a collective that a log does not name
+CUT_OFF = "it ends before its footer"
+
+
+@dataclass(frozen=True, eq=False)
+class Origin:
+    """Where some results came from."""
+
+    engine: str = "nccl-tests"
+    simulated: bool = False
+    inventory: Inventory | None = None
+    run: Run | None = None
+    variables: Variables = ()  # the site's own NCCL, MPI, UCX and CUDA settings
+    planned: bool = True  # False for a log whose trial was worked out from the log itself
+
+    @cached_property
+    def source(self) -> Source:
+        return "simulated" if self.simulated else "host-memory" if self.host_memory else "gpu"
+
+    @cached_property
+    def host_memory(self) -> bool:
+        return self.engine == "probe-host"
+
+    @cached_property
+    def one_machine(self) -> bool:
+        """Several hosts are named, but all their ranks ran here."""
+        inventory = self.inventory
+        return inventory is not None and inventory.launcher.kind == "local" and len(inventory.hosts) > 1
+
+    @cached_property
+    def uplinks(self) -> Uplinks | None:
+        return Uplinks(self.inventory) if self.inventory and not self.one_machine else None
+
+
+class Cell(NamedTuple):
+    """Trials that may be compared: they differ only in which nodes, GPUs and NICs they ran on."""
+
+    source: Source
+    engine: str
+    hardware: str
+    site: str
+    collective: str
+    nodes: int  # 0 where a log does not say
+    gpus: int  # ranks on each node
+    gdr: str
+    nvlink: str
+    algo: str
+    proto: str
+    channels: str
+    adaptive_routing: str
+    nics: str  # how many were allowed
+    loopback: str
+    env: str
+
+    @property
+    def switches(self) -> str:
+        named = (f"{name} {value}" for name in SWITCHES[:-1] if (value := getattr(self, name)))
+        return ", ".join(filter(None, (*named, self.env)))
+
+    def __str__(self) -> str:
+        each = "ranks" if self.source == "host-memory" else "GPUs"
+        scale = f" on {counted(self.nodes, 'node')} x {self.gpus} {each}" if self.nodes else ""
+        return f"{self.collective}{scale}" + (f" ({self.switches})" if self.switches else "")
+
+
+SWITCHES = Cell._fields[Cell._fields.index("gdr") :]
+
+
+@dataclass(eq=False)
+class Measurement:
+    id: str  # unique in its report
+    result: Result
+    kind: Kind
+    origin: Origin
+    route: Route = field(default_factory=Route)
+
+    @property
+    def hosts(self) -> tuple[str, ...]:
+        return self.result.trial.hosts
+
+    @property
+    def gpus(self) -> tuple[int, ...]:
+        return self.result.trial.gpus
+
+    @property
+    def over_network(self) -> bool:
+        return (len(self.hosts) > 1 and not self.origin.one_machine) or self.result.trial.settings.loopback
+
+    @property
+    def script(self) -> Path | None:
+        return self.origin.run.script_file(self.result.trial.id) if self.origin.run else None
+
+    @cached_property
+    def curve(self) -> Curve | None:
+        trial = self.result.trial
+        return None if trial.ranks == 1 else curve_of(self.result.rows, trial.ranks, self.origin.host_memory)
+
+    @property
+    def plateau(self) -> float:
+        return self.curve.plateau if self.curve else 0
+
+    @cached_property
+    def cell(self) -> Cell:
+        trial = self.result.trial
+        return _cell(
+            self.origin, self.kind, trial.collective, len(trial.hosts), len(trial.gpus), trial.settings
+        )
+
+    @cached_property
+    def expected(self) -> Expected:
+        trial, origin = self.result.trial, self.origin
+        if origin.one_machine and len(trial.hosts) > 1:
+            return Expected(None, None, "", "all ranks ran on one machine, so no network was measured")
+        if any(name.startswith("NCCL_TESTS_SPLIT") for name, _ in trial.settings.env):
+            return Expected(None, None, "", "the ranks were split into groups, whose times are averaged")
+        collective = None if trial.collective == UNKNOWN else trial.collective
+        settings = _in_effect(trial.settings, origin.variables)
+        _, share, contended = self.route
+        case = Case(
+            self.kind,
+            collective,
+            len(trial.hosts),
+            trial.gpus,
+            settings,
+            origin.host_memory,
+            share,
+            contended,
+        )
+        return expect(case)
+
+
+def of_results(run: Run, results: Iterable[Result], prefix: str = "") -> Iterator[Measurement]:
+    inventory = run.setup.inventory
+    origin = Origin(run.setup.engine, inventory.simulated, inventory, run, site_variables(inventory.env))
+    for _, group in groupby(results, key=lambda result: round_of(result.trial.id)):
+        together = list(group)
+        trials = [result.trial for result in together]
+        routes = origin.uplinks.routes(trials) if origin.uplinks else [Route()] * len(trials)
+        for result, route in zip(together, routes, strict=True):
+            kind = inventory.kinds_by_host[result.trial.hosts[0]]
+            yield Measurement(prefix + result.trial.id, result, kind, origin, route)
+
+
+def site_variables(env: Mapping[str, str]) -> Variables:
+    shown = (name for name in env if is_setting(name) and not name.startswith("NCCL_DEBUG"))
+    return tuple((name, env[name]) for name in sorted(shown))
+
+
+def switches_in(env: Mapping[str, str]) -> Settings:
+    """The switches that some variables amount to."""
+    limits = [env.get(name, "") for name in ("NCCL_MAX_CTAS", "NCCL_MAX_NCHANNELS")]
+    no_rdma = env.get("NCCL_IB_DISABLE") == "1" or env.get("NCCL_NET", "").lower() == "socket"
+    no_p2p = env.get("NCCL_P2P_DISABLE") == "1" or env.get("NCCL_P2P_LEVEL") in ("LOC", "0")
+    return Settings(
+        gdr=False if no_rdma or env.get("NCCL_NET_GDR_LEVEL") in ("LOC", "0") else None,
+        nvlink=False if no_p2p else None,
+        algo=env.get("NCCL_ALGO"),
+        proto=env.get("NCCL_PROTO"),
+        channels=min((int(limit) for limit in limits if limit.isdecimal() and len(limit) < 9), default=None),
+        adaptive_routing={"0": False, "1": True}.get(env.get("NCCL_IB_ADAPTIVE_ROUTING", "")),
+    )
+
+
+@lru_cache(maxsize=4096)
+def _in_effect(settings: Settings, site: Variables) -> Settings:
+    """A variable of the site's, or one on a suite's axis, can hold NCCL back just as a switch does."""
+    implied = switches_in(dict(site + settings.env))
+    return replace(
+        settings,
+        gdr=settings.gdr if implied.gdr is None else implied.gdr,
+        nvlink=settings.nvlink if implied.nvlink is None else implied.nvlink,
+        algo=dict(settings.env).get("NCCL_ALGO") or settings.algo or implied.algo,
+        proto=settings.proto or implied.proto,
+        channels=settings.channels or implied.channels,
+    )
+
+
+@lru_cache(maxsize=4096)
+def _cell(origin: Origin, kind: Kind, collective: str, nodes: int, gpus: int, settings: Settings) -> Cell:
+    labels = replace(settings, env=()).labels() | {"nics": str(len(settings.nics) or "")}
+    labels["env"] = _assignments(settings.env)
+    hardware = str(kind) if kind.gpus or origin.planned else "unknown hardware"
+    switches = (labels.get(name, "") for name in SWITCHES)
+    site = _assignments(origin.variables)
+    return Cell(origin.source, origin.engine, hardware, site, collective, nodes, gpus, *switches)
+
+
+def _assignments(variables: Variables) -> str:
+    return " ".join(f"{name}={_fit_to_show(name, value)}" for name, value in variables)
+
+
+def _fit_to_show(name: str, value: str) -> str:
+    """A suite may vary any variable. A short checksum keeps its values apart without giving them away."""
+    if is_setting(name) or (value.isdecimal() and len(value) < 4):
+        return value
+    return f"<hidden {crc32(value.encode(errors='replace')) % 0x10000:04x}>"

@@ -1,0 +1,135 @@
+"""The verdict on a sweep, or on loose logs."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+
+from orchestrator.analysis.confirmation import standings
+from orchestrator.analysis.failures import judge_failures
+from orchestrator.analysis.grades import Grade, against
+from orchestrator.analysis.measurements import Measurement
+from orchestrator.analysis.slowness import judge_slow
+from orchestrator.analysis.wording import HUNT, counted, figure, hostlist
+from orchestrator.model import Verdict
+
+ABOVE = 1.15  # of the most that the hardware should give
+
+Grades = dict[Measurement, Grade]
+
+
+def judge(measurements: Sequence[Measurement], grades: Grades) -> Verdict:
+    failures = judge_failures(measurements)
+    slow = defaultdict(list)
+    for each, standing in standings(grades).items():
+        slow[standing].append(each)
+    faulty = {finding.host for finding in failures.findings if finding.host}
+    found = combined([failures, judge_slow(slow["confirmed"], grades, faulty)])
+    suspects = {finding.host for finding in found.findings if finding.host}.union(found.undecided)
+    open_ = [each for each in slow["unconfirmed"] if suspects.isdisjoint(each.hosts)]
+    advice = (*_one_offs(slow["one-off"], grades), *_above(grades), *_unjudged(grades), *_unverified(grades))
+    return combined(
+        [
+            found,
+            _unconfirmed(open_, grades),
+            _unsteady(grades, suspects),
+            _too_small(grades),
+            Verdict(advice=advice),
+        ]
+    )
+
+
+def combined(verdicts: Iterable[Verdict]) -> Verdict:
+    parts = list(verdicts)
+    return Verdict(
+        tuple(finding for part in parts for finding in part.findings),
+        tuple(dict.fromkeys(doubt for part in parts for doubt in part.doubts)),
+        tuple(dict.fromkeys(advice for part in parts for advice in part.advice)),
+        tuple(dict.fromkeys(host for part in parts for host in part.undecided)),
+    )
+
+
+def _example(trials: list[Measurement], grades: Grades) -> str:
+    first, bar = trials[0], grades[trials[0]].missed
+    assert bar
+    return f"{first.id} on {hostlist(first.hosts)} gave {against(first, bar)}"
+
+
+def _unconfirmed(trials: list[Measurement], grades: Grades) -> Verdict:
+    if not trials:
+        return Verdict()
+    doubt = (
+        f"{counted(len(trials), 'slow trial')} that nothing confirms or refutes: {_example(trials, grades)}. "
+        "Run it again with repeats, or run `busbw hunt`."
+    )
+    return Verdict(doubts=(doubt,), undecided=tuple(host for each in trials for host in each.hosts))
+
+
+def _one_offs(trials: list[Measurement], grades: Grades) -> Iterator[str]:
+    if trials:
+        count = counted(len(trials), "one-off dip")
+        yield f"{count}, on parts that did well in other trials: {_example(trials, grades)}."
+
+
+def _unsteady(grades: Grades, suspects: set[str]) -> Verdict:
+    """A dip that like nodes share is NCCL's tuning. Dips of one set alone, in test after test, are not."""
+    dipping = [(each, each.curve.dips) for each in grades if each.curve and each.curve.dips]
+    in_cell = Counter(each.cell for each in grades) if dipping else Counter()
+    shared = Counter((each.cell, size) for each, sizes in dipping for size in sizes)
+    own = Counter(
+        each.hosts
+        for each, sizes in dipping
+        if any(3 * shared[each.cell, size] < in_cell[each.cell] for size in sizes)
+    )
+    hosts: set[str] = set()
+    for members in sorted(own, key=len):
+        if own[members] >= 3 and hosts.isdisjoint(members) and suspects.isdisjoint(members):
+            hosts.update(members)
+    doubt = f"{hostlist(hosts)} dip at sizes where like nodes do not, as with a flapping link. {HUNT}"
+    return Verdict(doubts=(doubt,), undecided=tuple(hosts)) if hosts else Verdict()
+
+
+def _too_small(grades: Grades) -> Verdict:
+    """It stands in the way of a pass if the nodes, or the network, were never judged at all."""
+    small = [each for each, grade in grades.items() if grade.word == "too small"]
+    if not small:
+        return Verdict()
+    judged = {
+        each.over_network
+        for each, grade in grades.items()
+        if grade.word in ("ok", "slow") and each.expected.low
+    }
+    unjudged = [each for each in small if each.over_network not in judged]
+    first = (unjudged or small)[0]
+    text = (
+        f"{counted(len(small), 'trial')} ended at sizes too small to reach the plateau, such as {first.cell} "
+        f"at {figure(first.plateau)} GB/s. Use larger sizes to judge the bandwidth."
+    )
+    return Verdict(doubts=(text,)) if unjudged else Verdict(advice=(text,))
+
+
+def _above(grades: Grades) -> Iterator[str]:
+    fast = (each for each in grades if each.plateau > ABOVE * (each.expected.high or each.plateau))
+    if first := next((each for each in fast if not each.origin.host_memory), None):
+        yield (
+            f"{first.cell} gave {figure(first.plateau)} GB/s, above the expected {first.expected}. Either the "
+            "hardware is better than stated, which makes this check lenient, or SHARP or NVLink carried it."
+        )
+
+
+def _unjudged(grades: Grades) -> Iterator[str]:
+    """What had no yardstick but like nodes, and why."""
+    parts: dict[tuple[str, bool], list[Measurement]] = defaultdict(list)
+    for each in grades:
+        parts[each.cell.hardware, each.over_network].append(each)
+    for (hardware, over_network), like in parts.items():
+        if not any(each.expected.low for each in like):
+            part = "between nodes" if over_network else "inside a node"
+            first = like[0]
+            reason = first.expected.arithmetic.rpartition("; ")[2].removeprefix("and: ")
+            where = f" {part} ({hardware})" if first.hosts else ""
+            yield f"Speed{where} was not judged against the hardware: {reason}."
+
+
+def _unverified(grades: Grades) -> Iterator[str]:
+    for reason, count in Counter(each.result.unverified for each in grades).items():
+        if reason:
+            yield f"{counted(count, 'trial')} unverified: {reason}."

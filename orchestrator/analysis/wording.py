@@ -1,0 +1,25 @@
+"""Phrases that findings share."""
+
+from collections.abc import Iterable
+
+from orchestrator.config.hostlist import fold
+
+HUNT = "Run `busbw hunt` to name the part."
+MOST_PROOFS = 8
+_LONGEST_LIST = 80
+
+
+def hostlist(hosts: Iterable[str]) -> str:
+    """Short enough for a sentence. verdict.json has the whole lists."""
+    names = set(hosts)
+    text = fold(names)
+    return text if len(text) <= _LONGEST_LIST else f"{min(names)} and {len(names) - 1:,} more"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def figure(gbs: float) -> str:
+    """Three digits, from 100 Mb/s links to NVLink."""
+    return f"{gbs:.0f}" if gbs >= 99.95 else f"{gbs:.3g}"

@@ -1,0 +1,29 @@
+"""One report as plain data, and the forms that it is drawn in."""
+
+import threading
+from importlib import import_module
+from pathlib import Path
+
+from orchestrator.report.building import of_paths, of_run
+from orchestrator.report.data import Report
+from orchestrator.report.files import write_results, write_verdict
+
+__all__ = ["Report", "of_paths", "of_run", "show", "warm_up", "write"]
+
+
+def write(report: Report, folder: Path) -> None:
+    """The verdict comes before the drawing, which is slower and which no script waits for."""
+    folder.mkdir(parents=True, exist_ok=True)
+    write_results(report, folder / "results.csv")
+    write_verdict(report, folder / "verdict.json")
+
+
+def show(report: Report) -> None:
+    from orchestrator.report.terminal import print_report
+
+    print_report(report)
+
+
+def warm_up() -> None:
+    """Imports pandas and matplotlib in the background, for a caller that is about to wait for ranks."""
+    threading.Thread(target=import_module, args=["orchestrator.report.pages"]).start()

@@ -1,0 +1,119 @@
+"""From run folders and logs to a report."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from orchestrator.analysis.grades import grade
+from orchestrator.analysis.measurements import Measurement, of_results
+from orchestrator.analysis.sweep import combined, judge
+from orchestrator.analysis.wording import counted, hostlist
+from orchestrator.config.inventory import Inventory
+from orchestrator.errors import InputError
+from orchestrator.hunt import conclude
+from orchestrator.logs import Log, find_logs, read_log
+from orchestrator.model import Finding, Verdict
+from orchestrator.nodes.evidence import with_evidence
+from orchestrator.report.data import Report
+from orchestrator.results import Result, read_results
+from orchestrator.store import Run, State
+
+
+def of_run(run: Run, results: Sequence[Result] | None = None) -> Report:
+    """`results` saves reading the logs again."""
+    state = run.state  # first, since a run that is still going may finish while its logs are read
+    return _merge([(run, state, read_results(run) if results is None else results)], [], None)
+
+
+def of_paths(
+    paths: Iterable[Path], inventory: Inventory | None = None, collective: str | None = None
+) -> Report:
+    """Run folders, logs, and folders that hold either. `inventory` and `collective` describe the logs."""
+    from orchestrator.analysis.loose import of_logs
+
+    runs, files = _sort_out(list(paths))
+    logs = list(filter(_has_output, map(read_log, files)))
+    if not runs and not logs:
+        raise InputError(f"{files[0]}: no output of nccl-tests found. Give run folders, or logs")
+    loose = list(of_logs(logs, inventory, collective))
+    report = _merge([(run, run.state, read_results(run)) for run in runs], loose, inventory)
+    read = {log.file for log in logs}
+    if empty := [str(file) for file in files if str(file) not in read]:
+        doubt = f"{counted(len(empty), 'file')} without output of nccl-tests, such as {empty[0]}."
+        return replace(report, verdict=combined([report.verdict, Verdict(doubts=(doubt,))]))
+    return report
+
+
+def _sort_out(paths: list[Path]) -> tuple[list[Run], list[Path]]:
+    folders = [path for path in paths if (path / "run.json").is_file()]
+    files = []
+    for path in (path for path in paths if path not in folders):
+        for file in find_logs([path]):
+            above = file.absolute().parents
+            if (
+                path.is_dir()
+                and len(above) > 2
+                and path.absolute() in above[3:]
+                and (above[2] / "run.json").is_file()
+            ):
+                folders.append(above[2])
+            else:
+                files.append(file)
+    runs = [Run.open(folder) for folder in dict.fromkeys(folder.resolve() for folder in set(folders))]
+    return sorted(runs, key=lambda run: (run.setup.created, run.path)), list(
+        {file.resolve(): file for file in files}.values()
+    )
+
+
+def _has_output(log: Log) -> bool:
+    return bool(log.runs or log.causes or log.first_error or log.labels)
+
+
+def _merge(
+    parts: list[tuple[Run, State, Sequence[Result]]], loose: list[Measurement], inventory: Inventory | None
+) -> Report:
+    runs = [run for run, _, _ in parts]
+    swept, verdicts = list(loose), []
+    hunted: list[Measurement] = []
+    for run, state, results in parts:
+        prefix = _prefix(run, runs) if len(runs) > 1 or loose else ""
+        verdicts.append(_what_is_missing(run, state, prefix))
+        if run.setup.kind == "hunt":
+            hunted += of_results(run, results, prefix)
+            verdict = conclude(run.inventory, run.setup.engine, run.setup.quick, results)
+            verdicts.append(replace(verdict, findings=tuple(_renamed(verdict.findings, prefix))))
+        else:
+            swept += of_results(run, results, prefix)
+    grades = grade(swept)
+    verdict = combined([*verdicts, judge(swept, grades)])
+    if len(runs) == 1 and verdict.findings:
+        verdict = with_evidence(verdict, runs[0])
+    inventories = [run.setup.inventory for run in runs] + ([inventory] if inventory else [])
+    finished = all(state.finished for _, state, _ in parts)
+    title = ", ".join(dict.fromkeys(each.name for each in inventories)) or "logs"
+    return Report(title, verdict, swept + hunted, grades, runs, inventories, finished)
+
+
+def _prefix(run: Run, runs: list[Run]) -> str:
+    """Trials of different runs have the same ids."""
+    unique = sum(other.path.name == run.path.name for other in runs) == 1
+    return f"{run.path.name if unique else run.path}/"
+
+
+def _renamed(findings: Iterable[Finding], prefix: str) -> Iterator[Finding]:
+    return (replace(each, trials=tuple(prefix + trial for trial in each.trials)) for each in findings)
+
+
+def _what_is_missing(run: Run, state: State, prefix: str) -> Verdict:
+    doubts, advice = [], []
+    if not state.finished:
+        planned = f" of {state.rounds_planned}" if state.rounds_planned else ""
+        why = f"stopped ({state.stopped.rstrip('.')})" if state.stopped else "has not finished"
+        name = prefix.rstrip("/") or f"The {run.setup.kind}"
+        doubts.append(f"{name} {why}. Rounds done: {run.rounds_done}{planned}; the rest is not measured.")
+    elif not run.rounds_done:
+        doubts.append("Nothing was measured.")
+    for reason in dict.fromkeys(state.absent.values()):
+        hosts = hostlist(host for host, why in state.absent.items() if why == reason)
+        advice.append(f"Untested, because not available ({reason}): {hosts}.")
+    return Verdict(doubts=tuple(doubts), advice=tuple(advice))

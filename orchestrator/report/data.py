@@ -1,0 +1,100 @@
+"""A report: the verdict, and all that it rests on. What only the drawing needs is worked out late."""
+
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from orchestrator.analysis.coverage import Nodes, Parts, coverage, sort_nodes
+from orchestrator.analysis.grades import Grade
+from orchestrator.analysis.measurements import Measurement
+from orchestrator.analysis.wording import counted
+from orchestrator.config.inventory import Inventory
+from orchestrator.model import Finding, Verdict
+from orchestrator.store import Run
+
+if TYPE_CHECKING:
+    from orchestrator.analysis.tables import Tables
+
+_SOURCES = {
+    "simulated": "SIMULATED: these figures come from a model, and no hardware was measured.",
+    "host-memory": "HOST MEMORY: these figures are MPI transfers between CPUs. They are not GPU figures.",
+}
+
+
+@dataclass(frozen=True)
+class Report:
+    title: str
+    verdict: Verdict
+    measurements: Sequence[Measurement]
+    grades: Mapping[Measurement, Grade]  # of a sweep or of logs; a hunt has its own judgement
+    runs: Sequence[Run]
+    inventories: Sequence[Inventory]
+    finished: bool
+
+    @cached_property
+    def sources(self) -> list[str]:
+        stated = ["simulated" for run in self.runs if run.setup.inventory.simulated]
+        return sorted({each.origin.source for each in self.measurements}.union(stated))
+
+    @property
+    def caveats(self) -> list[str]:
+        """What must stand beside the figures, wherever they are shown."""
+        texts = [_SOURCES[source] for source in self.sources if source in _SOURCES]
+        if len(self.sources) > 1:
+            texts = [text.replace("these figures", "the figures so marked") for text in texts]
+        if any(each.origin.one_machine for each in self.measurements):
+            texts.append("ONE MACHINE: all ranks ran on this machine, so no network was measured.")
+        return texts
+
+    @cached_property
+    def nodes(self) -> Nodes:
+        return sort_nodes(self.measurements, self.inventories, self.verdict, self.finished)
+
+    @cached_property
+    def coverage(self) -> dict[str, Parts]:
+        return coverage(self.measurements, self.inventories)
+
+    @cached_property
+    def tables(self) -> "Tables":
+        from orchestrator.analysis.tables import Tables
+
+        return Tables(self.measurements, self.grades)
+
+    @cached_property
+    def by_id(self) -> dict[str, Measurement]:
+        return {each.id: each for each in self.measurements}
+
+    @property
+    def headline(self) -> str:
+        verdict, nodes = self.verdict, self.nodes
+        tested = len(nodes.good | nodes.bad | nodes.undecided)
+        scope = counted(len(self.measurements), "trial") + (
+            f" on {counted(tested, 'node')}" if tested else ""
+        )
+        if verdict.findings:
+            return f"{counted(len(verdict.findings), 'fault')} found in {scope}."
+        if verdict.doubts:
+            return f"No fault proved in {scope}, but {counted(len(verdict.doubts), 'open question')}."
+        if self.grades and not any(each.expected.low for each in self.grades):
+            return f"No fault found in {scope}. There is no expected figure to hold their speed against."
+        return f"No fault found in {scope}."
+
+    def rerun(self, finding: Finding) -> str | None:
+        """The command that shows a fault again."""
+        first = self.by_id.get(finding.trials[0]) if finding.trials else None
+        script = first.script if first else None
+        return shlex.join(["bash", str(script)]) if script and script.is_file() else None
+
+    @property
+    def next_command(self) -> str | None:
+        """A sweep finds trouble, and a hunt names the part."""
+        if self.verdict.status == "pass":
+            return None
+        run = self.runs[0] if len(self.runs) == 1 else None
+        if run and not self.finished:
+            return shlex.join(["busbw", "resume", str(run.path)])
+        if run and run.setup.kind == "hunt":
+            return shlex.join(["busbw", "drain", str(run.path)]) if self.nodes.bad else None
+        return "busbw hunt INVENTORY"
