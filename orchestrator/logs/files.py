@@ -68,7 +68,7 @@ def _read(file: str, blocks: Iterator[str]) -> Log:
             binary = binary or "\0" in block.strip("\0")
             if "\x1b" in block:
                 block = _COLOUR.sub("", block)
-            reader.feed(block.replace("\xa0", " ").replace("\t", " ").splitlines(keepends=True))
+            reader.feed(block.replace("\xa0", " ").replace("\t", " "))
     except EOFError:
         reader.log.unread.append(Unread(reader.number + 1, "the gzip file breaks off here"))
     log = reader.finish()

@@ -96,7 +96,7 @@ def _ranks(config: dict[str, Any]) -> list[Rank]:
 
 def _row(result: dict[str, Any]) -> Row:
     return Row(
-        size_bytes=int(result["size"]),
+        size_bytes=_int64(result["size"]),
         count=_integer(result.get("count")),
         type=_word(result.get("type")),
         redop=_word(result.get("redop")),
@@ -125,4 +125,10 @@ def _word(value: str | None) -> str | None:
 
 
 def _integer(value: Any) -> int | None:
-    return None if value is None else int(value)
+    return None if value is None else _int64(value)
+
+
+def _int64(value: Any) -> int:
+    if abs(number := int(value)) >= 2**63:
+        raise OverflowError
+    return number

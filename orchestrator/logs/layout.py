@@ -46,7 +46,7 @@ def integer(cell: str | None) -> int | None:
 
 @lru_cache(maxsize=1024)
 def _count(cell: str) -> int | None:
-    return int(float(cell)) if cell[0].isdigit() else None
+    return int(min(float(cell), 1e18)) if cell[0].isdigit() else None
 
 
 @lru_cache(maxsize=1024)

@@ -18,6 +18,7 @@ _TYPES = {
     **dict.fromkeys(("complete", "wrong_data"), "bool"),
     "timestamp": "string",
 }  # the rest are float64
+_BATCH = 20_000
 _REDUCING = {"all_reduce", "reduce_scatter", "reduce"}
 _UNCHECKED_IN_PLACE = {"alltoall", "sendrecv"}
 _ROOTED = {"broadcast", "reduce", "scatter", "gather"}
@@ -25,37 +26,57 @@ _ROOTED = {"broadcast", "reduce", "scatter", "gather"}
 
 def to_table(logs: Iterable[Log]) -> pd.DataFrame:
     """A row for each table row, with the columns of `busbw parse --format csv`."""
-    # Flat lists of cells let each log be freed as soon as it is read.
     of_runs: list[Any] = []
-    of_rows: list[Any] = []
     lengths: list[int] = []
+    of_rows = _Columns(Row._fields)
     for log in logs:
         for number, run in enumerate(log.runs, 1):
-            of_runs += run_cells(log, number, run)
+            of_runs.append(run_cells(log, number, run))
             lengths.append(len(run.rows))
-            for row in run.rows:
-                of_rows += row
+            of_rows.add(run.rows)
+    shared = _Columns(RUN_COLUMNS)
+    shared.add(of_runs)
     run_of_row = np.repeat(np.arange(len(lengths)), lengths)
-    shared = {name: column.take(run_of_row) for name, column in _columns(RUN_COLUMNS, of_runs).items()}
-    return pd.DataFrame(shared | _columns(Row._fields, of_rows), copy=False)
+    repeated = {name: column.take(run_of_row) for name, column in shared.typed().items()}
+    return pd.DataFrame(repeated | of_rows.typed(), copy=False)
 
 
-def _columns(names: Sequence[str], cells: list[Any]) -> dict[str, Any]:
-    return {
-        name: _column(cells[at :: len(names)], _TYPES.get(name, "float64")) for at, name in enumerate(names)
-    }
+class _Columns:
+    """Turns records into arrays a batch at a time, while they are in the CPU's cache, and lets them go."""
+
+    def __init__(self, names: Sequence[str]) -> None:
+        self._parts: dict[str, list[Any]] = {name: [] for name in names}
+        self._cells: list[Any] = []
+
+    def add(self, records: Iterable[tuple[Any, ...]]) -> None:
+        cells = self._cells
+        for record in records:
+            cells += record
+        if len(cells) > _BATCH:
+            self._flush()
+
+    def typed(self) -> dict[str, Any]:
+        self._flush()
+        return {name: _typed(np.concatenate(parts), _TYPES.get(name)) for name, parts in self._parts.items()}
+
+    def _flush(self) -> None:
+        for place, (name, parts) in enumerate(self._parts.items()):
+            parts.append(_array(self._cells[place :: len(self._parts)], _TYPES.get(name)))
+        self._cells = []
 
 
-def _column(cells: list[Any], kind: Any) -> Any:
-    """Goes through numpy where it can, since pandas looks at a list's cells one by one."""
-    if cells and cells[0] is None and cells.count(None) == len(cells):  # most logs lack most columns
-        return pd.array([None], dtype=kind).repeat(len(cells))
-    if kind in ("float64", "int64", "bool"):
-        return np.array(cells, dtype=kind)
-    if kind == "Int64":
+def _array(cells: list[Any], kind: str | None) -> Any:
+    if kind is None:
+        lacking = cells[:1] == [None] and cells.count(None) == len(cells)  # most logs lack most columns
+        return np.full(len(cells), np.nan) if lacking else np.array(cells, dtype=float)
+    if kind in ("int64", "Int64", "bool"):
         with suppress(TypeError):  # a None
-            return pd.array(np.fromiter(cells, np.int64, len(cells)), dtype=kind)
-    return pd.array(np.fromiter(cells, object, len(cells)), dtype=kind)
+            return np.fromiter(cells, kind.lower(), len(cells))
+    return np.fromiter(cells, object, len(cells))
+
+
+def _typed(array: Any, kind: Any) -> Any:
+    return array if kind in (None, "int64", "bool") else pd.array(array, dtype=kind)
 
 
 def possible_collectives(run: LogRun) -> list[str]:

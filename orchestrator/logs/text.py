@@ -5,7 +5,7 @@ It never strips a launcher's prefix. Each kind of line is found by its own words
 
 import json
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache
 
@@ -43,11 +43,11 @@ class TextReader:
         self.hosts: set[str] = set()
         self.number = 0
 
-    def feed(self, lines: Iterable[str]) -> None:
-        """Takes lines with their endings: the last line of a file that lacks one may have been cut."""
-        row, rank = self.rows.whole, RANK.search
-        for self.number, line in enumerate(lines, self.number + 1):  # noqa: B020
-            if (" NCCL " in line and self._debug(line)) or row(line):
+    def feed(self, text: str) -> None:
+        """Takes whole lines. They keep their endings, since a last line without one may have been cut."""
+        row, rank, has_debug = self.rows.whole, RANK.search, " NCCL " in text
+        for self.number, line in enumerate(text.splitlines(keepends=True), self.number + 1):  # noqa: B020
+            if (has_debug and " NCCL " in line and self._debug(line)) or row(line):
                 continue
             if found := rank(line):
                 self._rank(line, found)
