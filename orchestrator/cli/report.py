@@ -1,3 +1,76 @@
+"""`busbw report` and `busbw compare`."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
 import typer
 
+from orchestrator.errors import InputError
+
 commands = typer.Typer()
+
+InventoryFile = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="The hardware that loose logs ran on, above all its NICs.")
+]
+Collective = Annotated[
+    str | None, typer.Option(metavar="NAME", help="The collective of loose logs that do not name theirs.")
+]
+
+
+@commands.command()
+def report(
+    paths: Annotated[
+        list[Path], typer.Argument(metavar="PATH...", help="Run folders, logs, or folders of either.")
+    ],
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Write report.html, report.md, results.csv and verdict.json here."),
+    ] = None,
+    inventory: InventoryFile = None,
+    collective: Collective = None,
+    junit: Annotated[Path | None, typer.Option(metavar="FILE", help="Write JUnit XML.")] = None,
+    prometheus: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write a Prometheus textfile.")
+    ] = None,
+) -> None:
+    """Analyse run folders, or logs that someone else launched: is this normal, and if not, why?"""
+    from orchestrator import api
+    from orchestrator.model import EXIT_CODES
+    from orchestrator.report import show
+
+    outcome = api.load(*paths, inventory=inventory, collective=collective)
+    if inventory and any(path and path.exists() and path.samefile(inventory) for path in (junit, prometheus)):
+        raise InputError(f"{inventory} is the inventory. Choose another place for the output")
+    api.save(outcome, out, junit=junit, prometheus=prometheus)
+    show(outcome)
+    print(
+        f"full report: {out / 'report.html'}" if out else "for the full report, add --out DIR",
+        file=sys.stderr,
+    )
+    raise typer.Exit(EXIT_CODES[outcome.verdict.status])
+
+
+@commands.command()
+def compare(
+    old: Annotated[Path, typer.Argument(metavar="OLD", help="A run folder, a log, or a folder of logs.")],
+    new: Annotated[Path, typer.Argument(metavar="NEW", help="The same, measured later.")],
+    inventory: InventoryFile = None,
+    collective: Collective = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print every figure, as JSON.")] = False,
+) -> None:
+    """Show what changed beyond noise between two runs. Exits 1 on a regression."""
+    import json
+
+    from orchestrator import api
+    from orchestrator.model import EXIT_CODES
+    from orchestrator.report.comparing import print_comparison
+
+    comparison = api.compare(
+        *(api.load(path, inventory=inventory, collective=collective) for path in (old, new))
+    )
+    if as_json:
+        print(json.dumps(comparison.to_json(), indent=1))
+    else:
+        print_comparison(comparison)
+    raise typer.Exit(EXIT_CODES[comparison.status])

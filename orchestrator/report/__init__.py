@@ -6,7 +6,8 @@ from pathlib import Path
 
 from orchestrator.report.building import of_paths, of_run
 from orchestrator.report.data import Report
-from orchestrator.report.files import write_results, write_verdict
+from orchestrator.report.results import write_results
+from orchestrator.report.verdict import write_verdict
 
 __all__ = ["Report", "of_paths", "of_run", "show", "warm_up", "write"]
 
@@ -14,8 +15,11 @@ __all__ = ["Report", "of_paths", "of_run", "show", "warm_up", "write"]
 def write(report: Report, folder: Path) -> None:
     """The verdict comes before the drawing, which is slower and which no script waits for."""
     folder.mkdir(parents=True, exist_ok=True)
-    write_results(report, folder / "results.csv")
+    write_results(report.measurements, folder / "results.csv")
     write_verdict(report, folder / "verdict.json")
+    from orchestrator.report.pages import write_pages
+
+    write_pages(report, folder)
 
 
 def show(report: Report) -> None:

@@ -12,9 +12,12 @@ from orchestrator.analysis.measurements import Measurement
 from orchestrator.analysis.wording import counted
 from orchestrator.config.inventory import Inventory
 from orchestrator.model import Finding, Verdict
+from orchestrator.report.results import results_table
 from orchestrator.store import Run
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from orchestrator.analysis.tables import Tables
 
 _SOURCES = {
@@ -65,6 +68,20 @@ class Report:
     @cached_property
     def by_id(self) -> dict[str, Measurement]:
         return {each.id: each for each in self.measurements}
+
+    @cached_property
+    def mixed(self) -> bool:
+        """It holds unlike hardware, engines or site settings."""
+        return len({each.cell[:4] for each in self.measurements}) > 1
+
+    @property
+    def loose_files(self) -> set[str]:
+        return {each.result.log.file for each in self.measurements if not each.origin.run}
+
+    @cached_property
+    def results(self) -> "pd.DataFrame":
+        """results.csv: a row for each trial and size."""
+        return results_table(self.measurements)
 
     @property
     def headline(self) -> str:

@@ -11,6 +11,13 @@ from orchestrator.model import Finding
 from orchestrator.report.data import Report
 
 MOST_COLLECTIVES = 3
+PART_NAMES = {
+    "nodes": "nodes",
+    "gpus": "GPUs",
+    "nics": "NICs",
+    "leaves": "leaves",
+    "uplinks": "leaves' uplinks",
+}
 MARKS = {"!": "some trials slow", "x": "some trials failed", "?": "unverified", "+": "plateau not reached"}
 
 
@@ -21,6 +28,13 @@ class Table(NamedTuple):
     note: str = ""
 
 
+def printable(text: str) -> str:
+    """Control characters from a log or an inventory could drive a terminal, and are not valid in XML."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() or char == "\n" else "?" for char in text)
+
+
 def place(finding: Finding) -> str:
     gpu = None if finding.gpu is None else f"GPU {finding.gpu}"
     return " ".join(filter(None, (finding.host, finding.nic, gpu, finding.leaf)))
@@ -29,7 +43,8 @@ def place(finding: Finding) -> str:
 def describe(cell: Cell) -> str:
     """What a cell's figures were measured on."""
     source = {"simulated": "simulated", "host-memory": "host memory"}.get(cell.source)
-    return ", ".join(filter(None, (source, cell.hardware)))
+    probe = cell.engine if cell.engine == "probe-gpu" else None
+    return ", ".join(filter(None, (source, probe, cell.hardware, cell.site)))
 
 
 def by_scale(report: Report) -> Iterator[Table]:
@@ -56,7 +71,7 @@ def _table(report: Report, cells: dict[Cell, list[Measurement]]) -> Table:
         lambda: defaultdict(list)
     )
     for cell, like in cells.items():
-        rows[cell.nodes, cell.gpus, _unusual(cell)][cell.collective, cell.gdr == "off"] += like
+        rows[cell.nodes, cell.gpus, unusual(cell)][cell.collective, cell.gdr == "off"] += like
     with_settings = any(settings for _, _, settings in rows)
     body = [
         [
@@ -81,7 +96,7 @@ def _table(report: Report, cells: dict[Cell, list[Measurement]]) -> Table:
     return Table(f"Bus bandwidth in GB/s, median at the plateau ({describe(first)})", header, body, note)
 
 
-def _unusual(cell: Cell) -> str:
+def unusual(cell: Cell) -> str:
     """Sweeps force a ring and keep NVLink on unless told otherwise."""
     own_choice = cell.collective == "all_reduce" and cell.source != "host-memory" and not cell.algo
     algo = "auto" if own_choice else "" if cell.algo == "Ring" else cell.algo

@@ -9,17 +9,12 @@ from rich.text import Text
 
 from orchestrator.analysis.wording import hostlist
 from orchestrator.report.data import Report
-from orchestrator.report.summary import Table, by_scale, place
+from orchestrator.report.summary import PART_NAMES, Table, by_scale, place, printable
 
 MOST_FINDINGS = 5
 MOST_REMARKS = 3
 MOST_ROWS = 16
 STYLES = {"pass": "bold green", "fail": "bold red", "inconclusive": "bold yellow"}
-
-
-def printable(text: str) -> str:
-    """A log or an inventory must not be able to drive the terminal."""
-    return "".join(char if char.isprintable() or char == "\n" else "?" for char in text)
 
 
 def line(label: str, text: str, style: str = "bold") -> Text:
@@ -87,7 +82,7 @@ def table_parts(table: Table) -> Iterator[RenderableType]:
 
 def _closing(report: Report) -> Iterator[Text]:
     covered = ", ".join(
-        f"{parts.exercised:,}/{parts.total:,} {name}" for name, parts in report.coverage.items()
+        f"{parts.exercised:,}/{parts.total:,} {PART_NAMES[name]}" for name, parts in report.coverage.items()
     )
     if covered:
         yield line("\nExercised: ", covered)

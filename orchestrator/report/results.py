@@ -1,21 +1,19 @@
-"""results.csv and verdict.json: the two files that scripts read."""
+"""results.csv: a row for each trial and size."""
 
 import csv
 import io
-import json
-from collections.abc import Iterable, Iterator
-from dataclasses import asdict
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
-from math import isfinite
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from orchestrator.analysis.measurements import SWITCHES, UNKNOWN, Measurement
 from orchestrator.config.hostlist import fold
 from orchestrator.logs.spreadsheet import safe_cell
-from orchestrator.model import Finding
-from orchestrator.report.data import Report
 from orchestrator.store import write_atomically
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _OF_THE_ROW = ("size_bytes", "busbw", "algbw", "time_us", "in_place_busbw")
 _OF_THE_TRIAL = (
@@ -24,15 +22,23 @@ _OF_THE_TRIAL = (
 COLUMNS = ("collective", "nodes", "gpus", "gdr", *_OF_THE_ROW, *_OF_THE_TRIAL)
 
 
-def write_results(report: Report, path: Path) -> None:
-    write_atomically(path, results_csv(report))
+def write_results(measurements: Sequence[Measurement], path: Path) -> None:
+    write_atomically(path, _as_csv(measurements))
 
 
-def results_csv(report: Report) -> str:
+def results_table(measurements: Sequence[Measurement]) -> "pd.DataFrame":
+    import pandas as pd
+
+    words = ("collective", *SWITCHES, "note", "hardware", "hosts", "gpu_ids", "trial")
+    text = io.StringIO(_as_csv(measurements))
+    return pd.read_csv(text, converters=dict.fromkeys(words, str))
+
+
+def _as_csv(measurements: Sequence[Measurement]) -> str:
     """A trial that failed has no rows: verdict.json tells of it."""
     hostlist = cache(lambda hosts: hosts[0] if len(hosts) == 1 else fold(hosts))
     lines = [",".join(COLUMNS) + "\n"]
-    for each in report.measurements:
+    for each in measurements:
         if rows := each.result.rows:
             before, after = map(_csv_line, _trial_cells(each, hostlist(each.hosts)))
             lines += [
@@ -68,40 +74,3 @@ def _csv_line(cells: Iterable[object]) -> str:
     line = io.StringIO()
     csv.writer(line).writerow(map(safe_cell, cells))
     return line.getvalue().removesuffix("\r\n")
-
-
-def write_verdict(report: Report, path: Path) -> None:
-    write_atomically(path, json.dumps(verdict_json(report), indent=1) + "\n")
-
-
-def verdict_json(report: Report) -> dict[str, Any]:
-    verdict = report.verdict
-    return {
-        "status": verdict.status,
-        "findings": [_finding(each, report) for each in verdict.findings],
-        "doubts": verdict.doubts,
-        "advice": verdict.advice,
-        "next": report.next_command,
-        "simulated": "simulated" in report.sources,
-        "sources": report.sources,
-        "finished": report.finished,
-        "nodes": {name: fold(hosts) for name, hosts in vars(report.nodes).items()},
-        "coverage": {name: asdict(parts) for name, parts in report.coverage.items()},
-        "failed_trials": {each.id: each.result.flaw.text for each in report.measurements if each.result.flaw},
-    }
-
-
-def _finding(finding: Finding, report: Report) -> dict[str, Any]:
-    place = {key: getattr(finding, key) for key in ("host", "nic", "gpu", "leaf")}
-    return {
-        "cause": finding.cause,
-        **{key: value for key, value in place.items() if value is not None},
-        "summary": finding.summary,
-        "action": finding.action,
-        "figures": {
-            name: float(f"{value:.6g}") for name, value in finding.figures.items() if isfinite(value)
-        },
-        "evidence": finding.evidence,
-        "trials": finding.trials,
-        "rerun": report.rerun(finding),
-    }
