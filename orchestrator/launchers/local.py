@@ -15,10 +15,11 @@ class LocalLauncher(SupervisedLauncher):
         return Replies(dict.fromkeys(hosts, output))
 
     def _command(self, launch: Launch) -> tuple[list[str], str]:
-        family = self._mpi.family
+        way = self._mpi.family.here
         several = launch.on_gpus and len(self.inventory.hosts) > 1
-        command = self._mpirun(launch, family.here, _as_several_nodes(launch) if several else "")
-        return [f"export {family.here_env}"] if family.here_env else [], command
+        return list(way.lines), self._mpirun(
+            launch, way.options, _as_several_nodes(launch) if several else ""
+        )
 
 
 def _as_several_nodes(launch: Launch) -> str:

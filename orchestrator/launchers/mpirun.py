@@ -69,15 +69,18 @@ class MpirunLauncher(SupervisedLauncher):
                 opened.close()
 
     def _command(self, launch: Launch) -> tuple[list[str], str]:
-        family = self._mpi.family
+        way = self._mpi.family.across
         # A line for each rank is the one form whose order every mpirun keeps.
         preparation = [
             f"for host in {shlex.join(launch.hosts)}; do",
             f"""  printf '%s\\n'{' "$host"' * len(launch.gpus)}""",
             'done >"$scratch/hosts"',
-            *([f"export {family.across_env}"] if family.across_env else []),
+            *way.lines,
         ]
-        return preparation, self._mpirun(launch, f"{family.across} {self._mpi.export_options()}", "")
+        return preparation, self._mpirun(launch, f"{way.options} {self._mpi.export_options()}", "")
+
+    def _a_remote_host(self) -> str | None:
+        return self.inventory.hosts[-1]
 
     def _spawn(self, script: str, log: Path) -> Process:
         if not self._head_name:

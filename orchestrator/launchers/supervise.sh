@@ -9,11 +9,12 @@ kill_marked() {
 }
 
 # Stands in for ssh under mpirun. sshd drops some connections when more than ten arrive together.
+# It never becomes a shared master connection, because it may be killed with its launch.
 patient_ssh() {
   local try code word said=${0%/*}/said.$$
   for try in 1 2 3 4 5 6 7 8; do
     : >"$said"
-    ssh -E "$said" -o BatchMode=yes -o ConnectTimeout="${connect_s:-20}" "$@"
+    ssh -E "$said" -o BatchMode=yes -o ControlMaster=no -o ConnectTimeout="${connect_s:-20}" "$@"
     code=$?
     ((code == 255)) || return $code
     grep -qs exchange_identification "$said" || break

@@ -1,10 +1,10 @@
 """What the mpirun and local launchers share: a bash script that starts mpirun and cleans up after it."""
 
 import contextlib
+import math
 import resource
 import secrets
 import shlex
-import sys
 import tempfile
 from abc import abstractmethod
 from functools import cached_property, partial
@@ -58,6 +58,9 @@ class SupervisedLauncher(ProcessLauncher):
     def _command(self, launch: Launch) -> tuple[list[str], str]:
         """The lines that prepare a launch, and its mpirun command."""
 
+    def _a_remote_host(self) -> str | None:
+        return None
+
     def _spawn(self, script: str, log: Path) -> Process:
         return Bash(script, log)
 
@@ -78,7 +81,7 @@ class SupervisedLauncher(ProcessLauncher):
 
     def script(self, launch: Launch, timeout_s: float) -> str:
         preparation, command = self._command(launch)
-        limited = f"timeout --foreground --kill-after=10 {timeout_s:.0f} {command} </dev/null"
+        limited = f"timeout --foreground --kill-after=10 {math.ceil(timeout_s)} {command} </dev/null"
         return bash_script(*self._opening(), "export BUSBW_LAUNCH=by-hand", *preparation, limited)
 
     def _opening(self) -> list[str]:
@@ -100,13 +103,13 @@ class SupervisedLauncher(ProcessLauncher):
         # The working directory need not exist on the nodes.
         rank = f'cd "$0" 2>/dev/null; {rank_script}exec {shlex.join(launch.rank_command())}'
         words = shlex.join([*self._section.args, "-n", ranks, "-wdir", "/", "/bin/sh", "-c", rank])
-        return f'{shlex.quote(self._mpi.program)} {self._mpi.family.always} {options} {words} "$PWD"'
+        return f'{shlex.quote(self._mpi.program)} {options} {words} "$PWD"'
 
     @cached_property
     def _mpi(self) -> mpi.Mpi:
         section = self._section
         for_mpi4py = self.inventory.named_engine != "nccl-tests"
-        question = mpi.question(section.setup, section.mpirun, section.python or sys.executable, for_mpi4py)
+        question = mpi.question(section, for_mpi4py, self._a_remote_host())
         answer = self._output(question, SETUP_TIMEOUT_S)
         if answer is None:
             raise Stopped(

@@ -116,7 +116,7 @@ class Visit:
     def _ssh(self) -> list[str]:
         wait = math.ceil(self._errand.timeout_s) + 1
         options = ["-oBatchMode=yes", f"-oConnectTimeout={wait}", f"-oServerAliveInterval={wait}"]
-        return ["ssh", "-xT", *options, self.host, self._bash]
+        return ["ssh", "-xT", "-oControlMaster=no", *options, self.host, self._bash]
 
     def _input(self) -> bytes:
         script = _WRAPPER.format(begins=_BEGINS, ends=_ENDS, script=shlex.quote(self._errand.script))
