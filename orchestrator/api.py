@@ -27,7 +27,9 @@ def load(*paths: AnyPath, inventory: AnyPath | None = None, collective: str | No
         name = None if collective is None else one_of(*COLLECTIVES)(collective.removesuffix("_perf"))
     except ValueError as error:
         raise InputError(f"collective {collective!r}: {error}") from None
-    return of_paths(map(_path, paths), load_inventory(_path(inventory)) if inventory else None, name)
+    return of_paths(
+        [_path(path) for path in paths], load_inventory(_path(inventory)) if inventory else None, name
+    )
 
 
 def compare(old: Report | AnyPath, new: Report | AnyPath) -> "Comparison":

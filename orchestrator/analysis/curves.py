@@ -11,6 +11,7 @@ from orchestrator.logs import Row
 MIB = 2**20
 SMALL_BYTES = 4096  # up to here, the time is all latency
 FLAT_GROWTH = 1.05  # for each doubling of the size; it also means within 5% of the limit
+BENDING_GROWTH = 1.3  # above this, noise swamps an estimate of the limit
 DIP = 0.75  # of the best figure at a smaller size
 COLLAPSE = 0.5
 SUBSTANTIAL_US = 1000
@@ -29,6 +30,8 @@ class Curve:
     reached: bool
     latency_us: float | None
     dips: tuple[int, ...]
+    limit: float | None = None  # where a curve that still rises is heading
+    settled: bool = False  # its sizes are large enough that NCCL will not change protocol again
 
     @property
     def peak(self) -> float:
@@ -67,8 +70,12 @@ def curve_of(rows: Iterable[Row], ranks: int, host_memory: bool = False) -> Curv
     if host_memory:
         # Caches and a link's burst allowance flatter all but the largest size.
         return Curve(points, last.busbw, _outlasts_latency(points, ranks), latency_us, ())
-    reached = _outlasts_latency(points, ranks) or _is_flat(points, ranks)
-    return Curve(points, max(point.busbw for point in points[-2:]), reached, latency_us, _dips(points))
+    # At smaller sizes, curves have flat stretches where NCCL changes protocol.
+    settled = last.time_us >= SUBSTANTIAL_US and last.size >= max(16 * MIB, ranks * MIB // 2)
+    reached = _outlasts_latency(points, ranks) or (settled and _grows_at_most(points, FLAT_GROWTH))
+    limit = None if reached else _limit(points)
+    plateau = max(point.busbw for point in points[-2:])
+    return Curve(points, plateau, reached, latency_us, _dips(points), limit, settled)
 
 
 def _points(rows: Iterable[Row]) -> tuple[Point, ...]:
@@ -91,13 +98,21 @@ def _outlasts_latency(points: tuple[Point, ...], ranks: int) -> bool:
     return last.size >= MIB // 16 and last.time_us >= max(30 * (100 + 10 * ranks), 10 * measured)
 
 
-def _is_flat(points: tuple[Point, ...], ranks: int) -> bool:
-    last = points[-1]
-    # At smaller sizes, curves have flat stretches where NCCL changes protocol.
-    if len(points) < 2 or last.time_us < SUBSTANTIAL_US or last.size < max(16 * MIB, ranks * MIB // 2):
+def _grows_at_most(points: tuple[Point, ...], each_doubling: float) -> bool:
+    if len(points) < 2:
         return False
-    best_before = max(point.busbw for point in points[:-1])
-    return bool(last.busbw <= best_before * FLAT_GROWTH ** log2(last.size / points[-2].size))
+    last, best_before = points[-1], max(point.busbw for point in points[:-1])
+    return bool(last.busbw <= best_before * each_doubling ** log2(last.size / points[-2].size))
+
+
+def _limit(points: tuple[Point, ...]) -> float | None:
+    """The extra bytes of the last size over its extra time, which leaves latency out."""
+    if not _grows_at_most(points, BENDING_GROWTH):
+        return None
+    before, last = points[-2:]
+    extra_us = last.time_us - before.time_us
+    extra = last.busbw * last.time_us - before.busbw * before.time_us
+    return max(extra / extra_us, last.busbw, before.busbw) if extra_us > 0 else None
 
 
 def _dips(points: tuple[Point, ...]) -> tuple[int, ...]:

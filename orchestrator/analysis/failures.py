@@ -34,6 +34,20 @@ _WHAT = {
     "link-down": "lacked a NIC that the inventory lists",
     "link-flap": "lost a link during the test",
     "rdma-unreachable": "could not exchange RDMA packets",
+    "acs-iommu": "had protection errors between NIC and GPU",
+    "socket-interface": "could not open NCCL's own connections",
+    "memlock-limit": "could not pin memory for RDMA",
+    "shm-too-small": "ran out of room in /dev/shm",
+    "fabric-manager": "had no working NVSwitch fabric",
+    "gid-index": "had no usable RoCE GID",
+    "non-mpi-build": "ran each rank as a job of its own",
+    "gpu-mapping": "had ranks without a GPU of their own",
+    "mpi-launch": "could not start MPI",
+    "missing-library": "lacked a library",
+    "cuda-driver-mismatch": "had a driver too old for the build",
+    "node-mismatch": "differed from the others in software or NICs",
+    "sharp-unavailable": "could not set up SHARP",
+    "gpu-error": "had a GPU error",
 }
 _ACTIONS = {
     "unresponsive": "Drain the node, and look at its console and kernel log.",
@@ -70,6 +84,8 @@ def _symptoms(each: Measurement) -> Iterator[Symptom]:
         yield Symptom("unresponsive", each, flaw.hosts, flaw.text)
         return
     alone = each.hosts if len(each.hosts) == 1 else ()
+    # In a loose log, a lone host may be the only one that got as far as printing.
+    sent_alone = alone if each.origin.planned else ()
     causes = [cause for cause in result.causes if _counts(cause, each)] if result.log.causes else []
     if flaw and flaw.kind in ("crashed", "timeout", "no-rows"):
         causes = [cause for cause in causes if cause.fatal][:1]  # the rest follow from the first
@@ -78,7 +94,7 @@ def _symptoms(each: Measurement) -> Iterator[Symptom]:
         if each.origin.planned:
             hosts = tuple(set(hosts).intersection(each.hosts))
         nic = cause.nic if cause.cause == "link-flap" and len(hosts) == 1 else None
-        yield Symptom(cause.cause, each, hosts or alone, cause.line, nic)
+        yield Symptom(cause.cause, each, hosts or sent_alone, cause.line, nic)
     if flaw and flaw.kind == "wrong-data":
         yield Symptom("data-corruption", each, alone, flaw.text)
     elif flaw and flaw.kind == "wrong-transport":
@@ -88,7 +104,7 @@ def _symptoms(each: Measurement) -> Iterator[Symptom]:
         yield from (Symptom(slug, each, hosts, flaw.text, nic) for nic in nics)
     elif flaw and not causes:
         slug = {"timeout": "hang", "crashed": "crash"}.get(flaw.kind, "unproven")
-        yield Symptom(slug, each, () if slug == "unproven" else alone, flaw.text)
+        yield Symptom(slug, each, () if slug == "unproven" else sent_alone, flaw.text)
 
 
 def _counts(cause: Diagnosis, each: Measurement) -> bool:
@@ -141,13 +157,12 @@ class _Judge:
         for symptom in symptoms:
             for host in symptom.hosts:
                 by_host[host].append(symptom)
-        first = symptoms[0].seen_in
         others = self._worked_like(symptoms) | {host for each in symptoms for host in _heard(each.seen_in)}
         everywhere = cause != "unresponsive" and others <= by_host.keys()
         if cause in _OF_THE_LAUNCH and (everywhere or cause in ("hang", "crash")):
             sound = {host for each in self.worked for host in each.hosts}
             unclear = by_host.keys() if everywhere else by_host.keys() & sound
-            if unclear and (first.origin.planned or cause in ("hang", "crash")):
+            if unclear and symptoms[0].seen_in.origin.planned:
                 self._doubt(cause, [each for host in unclear for each in by_host[host]], set(unclear))
                 self.explained |= by_host.keys() - sound
                 by_host = defaultdict(list, {host: by_host[host] for host in by_host.keys() - unclear})
@@ -165,7 +180,8 @@ class _Judge:
         suspects: set[str] = set()
         for symptom in symptoms:
             hosts = symptom.seen_in.hosts
-            if hosts in smallest or (suspects.isdisjoint(hosts) and self.explained.isdisjoint(hosts)):
+            victim = not (suspects.isdisjoint(hosts) and self.explained.isdisjoint(hosts))
+            if hosts in smallest or not victim or not symptom.seen_in.origin.planned:
                 smallest.setdefault(hosts, []).append(symptom)
                 suspects.update(hosts)
         if not smallest:
@@ -179,7 +195,7 @@ class _Judge:
         groups = smallest.values() if sound else [seen]
         for like in groups:
             hosts = tuple({host for symptom in like for host in symptom.seen_in.hosts})
-            self._find(cause, f"Tests on {hostlist(hosts)}" if hosts else like[0].seen_in.id, like)
+            self._find(cause, f"Tests on {hostlist(hosts)}" if hosts else "The test", like)
 
     def _says_nothing(self, cause: str, symptoms: list[Symptom], sound: set[str]) -> bool:
         if cause == "hang":  # once the ranks have listed themselves, the launch has worked

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from statistics import median, median_high
 from typing import Literal, NamedTuple
 
-from orchestrator.analysis.curves import COLLAPSE
+from orchestrator.analysis.curves import COLLAPSE, Curve
+from orchestrator.analysis.expected import Expected
 from orchestrator.analysis.measurements import UNKNOWN, Measurement
 from orchestrator.analysis.wording import figure
 
@@ -69,15 +70,22 @@ def _grade(each: Measurement, peers: Bar | None, without_gdr: float | None) -> G
         bars.append(Bar("GDR off", without_gdr, without_gdr / GDR_MARGIN))
     if curve.collapses and not each.origin.one_machine:
         bars.append(Bar("smaller sizes", curve.peak, curve.peak * COLLAPSE))
-    if expected.low and expected.floor and (curve.reached or curve.plateau >= expected.floor):
-        bars.append(Bar("hardware", expected.low, expected.floor))
-    if peers:
-        bars.append(peers)
+    hardware = _hardware_bar(curve, expected)
+    bars += filter(None, (hardware, peers))
     if missed := next((bar for bar in bars if curve.plateau < bar.least), None):
         return Grade("slow", missed)
-    if expected.floor and curve.plateau < expected.floor:
-        return Grade("too small")
-    return Grade("ok" if bars else "not judged")
+    return Grade("too small" if expected.floor and not hardware else "ok" if bars else "not judged")
+
+
+def _hardware_bar(curve: Curve, expected: Expected) -> Bar | None:
+    """A curve that still rises is judged by where it is heading, if its sizes can tell."""
+    if not (expected.low and expected.floor):
+        return None
+    if curve.reached or curve.plateau >= expected.floor:
+        return Bar("hardware", expected.low, expected.floor)
+    if curve.limit and (curve.settled or curve.limit >= expected.floor):
+        return Bar("hardware", expected.low, expected.floor * curve.plateau / curve.limit)
+    return None
 
 
 def _peer_bars(measured: Sequence[Measurement]) -> Iterator[tuple[Measurement, Bar]]:
@@ -97,7 +105,7 @@ def _peer_bars(measured: Sequence[Measurement]) -> Iterator[tuple[Measurement, B
 
 
 def _comparable(each: Measurement) -> bool:
-    if each.route.contended or each.origin.one_machine:
+    if each.route.contended or each.origin.one_machine or each.obscure:
         return False
     if not (each.curve and each.curve.substantial and each.hosts):
         return False

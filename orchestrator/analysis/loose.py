@@ -63,7 +63,7 @@ class _Reader:
             flaw = _flaw(run, log)
             unverified = None if flaw else _unproven(run, log)
             result = Result(trial, Step(0, 0), replace(log, runs=[run]), names, flaw, unverified)
-            yield self._measure(name, result, run, planned=False)
+            yield replace(self._measure(name, result, run, planned=False), obscure=_obscure(run, log))
 
     def _measure(self, name: str, result: Result, run: LogRun, planned: bool) -> Measurement:
         trial, log = result.trial, result.log
@@ -123,16 +123,36 @@ def _evident_collective(run: LogRun) -> str:
 
 
 def _settings(run: LogRun, log: Log) -> Settings:
-    transports = log.transports.values()
+    transports = [] if _runs_differ(log) else list(log.transports.values())
     env = {name: value for transport in transports for name, value in transport.settings.items()}
     settings = switches_in(env)
     rest = [pair for pair in site_variables(env) if pair[0] not in _SWITCHES + _INCIDENTAL]
-    if (groups := len({rank.group for rank in run.ranks})) > 1:
-        rest.append(("NCCL_TESTS_SPLIT", f"{groups} groups"))
+    if _groups(run) > 1:
+        rest.append(("NCCL_TESTS_SPLIT", f"{_groups(run)} groups"))
     shown = {transport.gdr for transport in transports} - {None}
     gdr = None if len(run.hosts) == 1 else all(shown) if shown else settings.gdr
     linked = len(run.hosts) == 1 and any(transport.p2p for transport in transports)
     return replace(settings, gdr=gdr, nvlink=linked or settings.nvlink, env=tuple(rest))
+
+
+def _groups(run: LogRun) -> int:
+    return len({rank.group for rank in run.ranks})
+
+
+def _runs_differ(log: Log) -> bool:
+    """A log's transports and settings are those of all its runs together."""
+    return len(log.runs) > 1 and any(
+        each.gdr_mixed or (each.p2p and each.shm) or switches_in(each.settings) != Settings()
+        for each in log.transports.values()
+    )
+
+
+def _obscure(run: LogRun, log: Log) -> str | None:
+    if _groups(run) > 1:
+        return "the ranks were split into groups, whose times are averaged"
+    if len(set(Counter(rank.host for rank in run.ranks).values())) > 1:
+        return "the hosts ran unlike numbers of ranks"
+    return "the runs in one file may differ in settings, so give each its own" if _runs_differ(log) else None
 
 
 def _flaw(run: LogRun, log: Log) -> Flaw | None:

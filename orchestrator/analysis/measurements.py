@@ -95,6 +95,7 @@ class Measurement:
     kind: Kind
     origin: Origin
     route: Route = field(default_factory=Route)
+    obscure: str | None = None  # why its figure cannot be held against any other
 
     @property
     def hosts(self) -> tuple[str, ...]:
@@ -133,8 +134,8 @@ class Measurement:
         trial, origin = self.result.trial, self.origin
         if origin.one_machine and len(trial.hosts) > 1:
             return Expected(None, None, "", "all ranks ran on one machine, so no network was measured")
-        if any(name.startswith("NCCL_TESTS_SPLIT") for name, _ in trial.settings.env):
-            return Expected(None, None, "", "the ranks were split into groups, whose times are averaged")
+        if self.obscure:
+            return Expected(None, None, "", self.obscure)
         collective = None if trial.collective == UNKNOWN else trial.collective
         settings = _in_effect(trial.settings, origin.variables)
         _, share, contended = self.route

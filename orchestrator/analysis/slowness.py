@@ -78,7 +78,7 @@ class _Judge:
         nodes, hosts = len(trials[0].hosts), {host for hosts in by_set for host in hosts}
         smaller = [each for each in self._fine_below(trials[0]) if not hosts.isdisjoint(each.hosts)]
         unproven = hosts - {host for each in smaller for host in each.hosts}
-        sets = [each for each in self._sets_like(trials[0]) if self.explained.isdisjoint(each)]
+        sets = sorted(each for each in self._sets_like(trials[0]) if self.explained.isdisjoint(each))
         self.explained |= hosts
         self.undecided |= unproven
         if smaller and all(map(_may_collide, trials)):
@@ -92,8 +92,7 @@ class _Judge:
             subject = f"All {len(sets):,} sets of {nodes} nodes give"
             self.findings.append(self._finding(self._network_cause(trials, "slow-network"), subject, trials))
         else:
-            for members, like in by_set.items():
-                subject = f"{hostlist(members)} together give" if members else f"{like[0].id} shows"
+            for subject, like in _by_leaf(by_set, sets):
                 self.findings.append(self._finding(self._network_cause(like, "slow-group"), subject, like))
 
     def _at_scale(self, trials: list[Measurement], smaller: list[Measurement], unproven: set[str]) -> Finding:
@@ -153,6 +152,28 @@ class _Judge:
                 f"Expected: {first.expected.arithmetic}",
             ),
         )
+
+
+def _by_leaf(
+    by_set: dict[Hosts, list[Measurement]], sets: list[Hosts]
+) -> Iterator[tuple[str, list[Measurement]]]:
+    """One finding for leaves on which every set is slow, and one for each other set."""
+    uplinks = next(iter(by_set.values()))[0].origin.uplinks
+    on_leaves = defaultdict(list)
+    for hosts in sets:
+        places = {uplinks.places.get(host) for host in hosts} if uplinks else set()
+        on_leaves[places.pop() if len(places) == 1 else None].append(hosts)
+    for place, like in on_leaves.items():
+        slow = [hosts for hosts in like if hosts in by_set]
+        if place and len(slow) == len(like) > 2:
+            leaves = ", ".join(dict.fromkeys(leaf for _, leaf in place))
+            yield f"All {len(slow)} sets on {leaves} give", [each for hosts in slow for each in by_set[hosts]]
+            continue
+        for hosts in slow:
+            yield (
+                f"{hostlist(hosts)} together give" if hosts else f"{by_set[hosts][0].id} shows",
+                by_set[hosts],
+            )
 
 
 def _inside_cause(trial: Measurement) -> str:

@@ -25,16 +25,14 @@ def judge(measurements: Sequence[Measurement], grades: Grades) -> Verdict:
     found = combined([failures, judge_slow(slow["confirmed"], grades, faulty)])
     suspects = {finding.host for finding in found.findings if finding.host}.union(found.undecided)
     open_ = [each for each in slow["unconfirmed"] if suspects.isdisjoint(each.hosts)]
-    advice = (*_one_offs(slow["one-off"], grades), *_above(grades), *_unjudged(grades), *_unverified(grades))
-    return combined(
-        [
-            found,
-            _unconfirmed(open_, grades),
-            _unsteady(grades, suspects),
-            _too_small(grades),
-            Verdict(advice=advice),
-        ]
-    )
+    dips = _one_offs(slow["one-off"], grades)
+    advice = (*dips, *_above(grades), *_unjudged(grades), *_unverified(grades), *_beyond_a_sweep(grades))
+    remarks = Verdict(advice=advice, undecided=_never_seen_well(measurements, grades, slow["confirmed"]))
+    doubts = (_unconfirmed(open_, grades), _unsteady(grades, suspects), _too_small(grades))
+    verdict = combined([found, *doubts, remarks])
+    if measurements and not grades and verdict.status == "pass":
+        return Verdict(doubts=("No trial moved data between two ranks, so nothing was measured.",))
+    return verdict
 
 
 def combined(verdicts: Iterable[Verdict]) -> Verdict:
@@ -88,16 +86,16 @@ def _unsteady(grades: Grades, suspects: set[str]) -> Verdict:
 
 
 def _too_small(grades: Grades) -> Verdict:
-    """It stands in the way of a pass if the nodes, or the network, were never judged at all."""
+    """It stands in the way of a pass if nothing at that scale, or a larger one, could be judged."""
     small = [each for each, grade in grades.items() if grade.word == "too small"]
     if not small:
         return Verdict()
-    judged = {
-        each.over_network
-        for each, grade in grades.items()
-        if grade.word in ("ok", "slow") and each.expected.low
+    judged = [each for each, grade in grades.items() if grade.word in ("ok", "slow") and each.expected.low]
+    largest = {
+        way: max((len(each.hosts) for each in judged if each.over_network == way), default=0)
+        for way in (False, True)
     }
-    unjudged = [each for each in small if each.over_network not in judged]
+    unjudged = [each for each in small if len(each.hosts) > largest[each.over_network]]
     first = (unjudged or small)[0]
     text = (
         f"{counted(len(small), 'trial')} ended at sizes too small to reach the plateau, such as {first.cell} "
@@ -126,10 +124,37 @@ def _unjudged(grades: Grades) -> Iterator[str]:
             first = like[0]
             reason = first.expected.arithmetic.rpartition("; ")[2].removeprefix("and: ")
             where = f" {part} ({hardware})" if first.hosts else ""
-            yield f"Speed{where} was not judged against the hardware: {reason}."
+            way_out = (
+                " State it with --inventory." if "not known" in reason and not first.origin.inventory else ""
+            )
+            yield f"Speed{where} was not judged against the hardware: {reason}.{way_out}"
 
 
 def _unverified(grades: Grades) -> Iterator[str]:
     for reason, count in Counter(each.result.unverified for each in grades).items():
         if reason:
             yield f"{counted(count, 'trial')} unverified: {reason}."
+
+
+def _beyond_a_sweep(grades: Grades) -> Iterator[str]:
+    if any(each.route.crosses and each.origin.run for each in grades):
+        yield "A sweep can miss one bad uplink, a slightly slow NIC or absent adaptive routing. A hunt tests those."
+
+
+def _never_seen_well(
+    measurements: Sequence[Measurement], grades: Grades, slow: list[Measurement]
+) -> tuple[str, ...]:
+    """Hosts that met the network only beside a fault, which would have hidden one of their own."""
+    spoiled = {
+        each.hosts
+        for each in (*slow, *(each for each in measurements if each.result.flaw))
+        if each.over_network
+    }
+    if not spoiled:
+        return ()
+    fine = {
+        each.hosts
+        for each, grade in grades.items()
+        if each.over_network and grade.word != "slow" and each.cell.gdr != "off" and each.hosts not in spoiled
+    }
+    return tuple(set().union(*spoiled).difference(*fine))

@@ -26,43 +26,48 @@ def of_run(run: Run, results: Sequence[Result] | None = None) -> Report:
 
 
 def of_paths(
-    paths: Iterable[Path], inventory: Inventory | None = None, collective: str | None = None
+    paths: Sequence[Path], inventory: Inventory | None = None, collective: str | None = None
 ) -> Report:
     """Run folders, logs, and folders that hold either. `inventory` and `collective` describe the logs."""
     from orchestrator.analysis.loose import of_logs
 
-    runs, files = _sort_out(list(paths))
+    runs, files = _sort_out(paths)
     logs = list(filter(_has_output, map(read_log, files)))
     if not runs and not logs:
         raise InputError(f"{files[0]}: no output of nccl-tests found. Give run folders, or logs")
     loose = list(of_logs(logs, inventory, collective))
     report = _merge([(run, run.state, read_results(run)) for run in runs], loose, inventory)
-    read = {log.file for log in logs}
-    if empty := [str(file) for file in files if str(file) not in read]:
-        doubt = f"{counted(len(empty), 'file')} without output of nccl-tests, such as {empty[0]}."
-        return replace(report, verdict=combined([report.verdict, Verdict(doubts=(doubt,))]))
-    return report
+    silent = set(files) - {Path(log.file) for log in logs}
+    return replace(report, verdict=combined([report.verdict, _without_output(silent, paths)]))
 
 
-def _sort_out(paths: list[Path]) -> tuple[list[Run], list[Path]]:
-    folders = [path for path in paths if (path / "run.json").is_file()]
-    files = []
-    for path in (path for path in paths if path not in folders):
+def _sort_out(paths: Sequence[Path]) -> tuple[list[Run], list[Path]]:
+    """Each run and each file once, however often it is named."""
+    folders = {path.resolve() for path in paths if (path / "run.json").is_file()}
+    files: dict[Path, Path] = {}
+    for path in (path for path in paths if path.resolve() not in folders):
         for file in find_logs([path]):
-            above = file.absolute().parents
-            if (
-                path.is_dir()
-                and len(above) > 2
-                and path.absolute() in above[3:]
-                and (above[2] / "run.json").is_file()
-            ):
-                folders.append(above[2])
+            run = file.parent.parent.parent  # RUN/rounds/0001/r1t1.log
+            if path in run.parents and (run / "run.json").is_file():
+                folders.add(run.resolve())
             else:
-                files.append(file)
-    runs = [Run.open(folder) for folder in dict.fromkeys(folder.resolve() for folder in set(folders))]
-    return sorted(runs, key=lambda run: (run.setup.created, run.path)), list(
-        {file.resolve(): file for file in files}.values()
-    )
+                files.setdefault(file.resolve(), file)
+    runs = sorted(map(Run.open, folders), key=lambda run: (run.setup.created, run.path))
+    return runs, list(files.values())
+
+
+def _without_output(files: set[Path], named: Sequence[Path]) -> Verdict:
+    """An empty log may be a test that hung. A folder's other files are just other files."""
+    logs = files.intersection(named) | {file for file in files if file.suffix in (".log", ".out")}
+
+    def remark(some: set[Path]) -> tuple[str, ...]:
+        return (
+            (f"{counted(len(some), 'file')} without output of nccl-tests, such as {min(some)}.",)
+            if some
+            else ()
+        )
+
+    return Verdict(doubts=remark(logs), advice=remark(files - logs))
 
 
 def _has_output(log: Log) -> bool:
