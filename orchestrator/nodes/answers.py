@@ -73,7 +73,8 @@ def hosts_by(values: Iterable[tuple[str, Key]]) -> dict[Key, list[str]]:
 
 
 def one_line(text: str) -> str:
-    return " ".join(_clean(text).split())[:300]
+    """Text from elsewhere, made fit for a terminal or a comment."""
+    return "".join(filter(str.isprintable, " ".join(_clean(text).split())))[:300]
 
 
 def _clean(text: str) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from orchestrator.config.inventory import Inventory
+from orchestrator.config.launcher import Slurm
 from orchestrator.launchers.base import Launcher
 from orchestrator.nodes.answers import Answers
 
@@ -24,13 +25,22 @@ def script(inventory: Inventory, sections: Sequence[str], timeout_s: float) -> s
         "busbw_nccl_tests": inventory.nccl_tests or "",
     }
     lines = [f"{name}={shlex.quote(value)}" for name, value in settings.items()]
-    if libraries := inventory.env.get("LD_LIBRARY_PATH"):
-        lines.append(f"export LD_LIBRARY_PATH={shlex.quote(libraries)}")
+    if "programs" in sections:
+        lines += _library_path(inventory)
     return "\n".join([*lines, COLLECTOR.read_text(encoding="utf-8")])
 
 
-def ask(launcher: Launcher, sections: Sequence[str], timeout_s: float) -> Answers:
-    """Every node of the launcher's inventory at once. Empty where the launcher cannot run a script."""
-    inventory = launcher.inventory
-    replies = launcher.shell(inventory.hosts, script(inventory, sections, timeout_s), timeout_s)
+def ask(launcher: Launcher, hosts: Sequence[str], sections: Sequence[str], timeout_s: float) -> Answers:
+    """All the hosts at once. Empty where the launcher cannot run a script."""
+    replies = launcher.shell(hosts, script(launcher.inventory, sections, timeout_s), timeout_s)
     return Answers.of(replies.output, replies.failures)
+
+
+def _library_path(inventory: Inventory) -> list[str]:
+    """nccl-tests must load as it would in a job. Slurm runs `setup` only in the job's script."""
+    launcher = inventory.launcher
+    setup = launcher.setup if isinstance(launcher, Slurm) else ()
+    lines = [f"eval {shlex.quote(line)} || busbw_setup_status=$?" for line in setup]
+    if path := inventory.env.get("LD_LIBRARY_PATH"):
+        lines.append(f"export LD_LIBRARY_PATH={shlex.quote(path)}")
+    return lines

@@ -4,7 +4,7 @@
 # Never print a command line or the environment, which may hold secrets.
 
 : "${busbw_sections:=system processes ports pci gpus clocks fabric remaps apps nvlinks topo cuda acs programs guids counters nvlink_errors}"
-: "${busbw_limit_s:=20}" "${busbw_nccl_tests:=}"
+: "${busbw_limit_s:=20}" "${busbw_nccl_tests:=}" "${busbw_setup_status:=0}"
 root=${BUSBW_SYSROOT:-} # a folder that stands in for /, in tests
 
 limited() { timeout -k 1 "$busbw_limit_s" "$@"; }
@@ -92,8 +92,8 @@ show_pci() {
   local device class vendor key ends=("$root"/sys/class/infiniband/*/device)
   local -A seen=()
   for device in "$root"/sys/bus/pci/devices/*; do
-    read -r vendor <"$device/vendor" && [[ $vendor == 0x10de ]] || continue
-    read -r class <"$device/class" && [[ $class == 0x03* ]] && ends+=("$device")
+    read -r vendor <"$device/vendor" && [[ $vendor == 0x10de ]] &&
+      read -r class <"$device/class" && [[ $class == 0x03* ]] && ends+=("$device")
   done
   for device in "${ends[@]}"; do
     cd -P "$device" || continue
@@ -143,17 +143,18 @@ show_acs() { limited lspci -D -vvv -d ::0604 2>/dev/null | sed -nE 's/^([0-9a-f:
 
 # Without a folder, it looks on the PATH and where packages and cloud images put nccl-tests.
 show_programs() {
-  local folder name program libraries nccl folders=("$busbw_nccl_tests")
+  local folder name program='' libraries nccl folders=("$busbw_nccl_tests")
   if [[ -z $busbw_nccl_tests ]]; then
     IFS=: read -ra folders <<<"$PATH"
-    folders+=({"$root"/opt,"$root"/usr/local,"$HOME"}/nccl-tests{/build,/bin,})
+    folders+=({"$root"/opt,"$root"/usr/local,"${HOME:-}"}/nccl-tests{/build,/bin,})
   fi
   for folder in "${folders[@]}"; do
     for name in all_reduce_perf_mpi all_reduce_perf; do
       [[ -f $folder/$name && -x $folder/$name ]] && program=$folder/$name && break 2
     done
   done
-  [[ -n ${program:-} ]] || return 0
+  echo "setup_status=$busbw_setup_status"
+  [[ -n $program ]] || return 0
   echo "program=$program"
   libraries=$(limited ldd "$program" 2>&1) || return 0
   echo "missing=$(awk '/not found/ { print ($2 == "=>" ? $1 : $(NF - 5)) }' <<<"$libraries" | sort -u | paste -sd' ')"

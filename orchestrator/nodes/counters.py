@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from orchestrator.nodes.answers import Sections
-from orchestrator.nodes.devices import read_counters
+from orchestrator.nodes.devices import Port, read_counters
 from orchestrator.nodes.facts import Node
 from orchestrator.nodes.nvidia import read_nvlink_errors
 
@@ -24,15 +24,15 @@ class Rise:
         return f"{self.nic or f'GPU {self.gpu}'}: {self.counter} rose by {self.amount:,} during the run"
 
 
-def rises(host: str, before: Sections, after: Sections) -> Iterator[Rise]:
-    """A counter that fell was reset, and tells nothing."""
+def rises(host: str, before: Sections, after: Sections, ports: Mapping[str, Port]) -> Iterator[Rise]:
+    """On the GPUs and the given NICs. A counter that fell was reset, and tells nothing."""
     old, new = Node(before), Node(after)
     if _changed(old, new, "counters"):
-        names = {(port.device, port.number): name for name, port in old.ports.items()}
+        names = {(port.device, port.number): name for name, port in ports.items()}
         first, last = read_counters(old.text("counters")), read_counters(new.text("counters"))
-        for port in filter(first.__contains__, last):
+        for port in (port for port in names if port in first and port in last):
             for counter, amount in _gains(first[port], last[port]):
-                yield Rise(host, counter, amount, nic=names.get(port, port[0]))
+                yield Rise(host, counter, amount, nic=names[port])
     if _changed(old, new, "nvlink_errors"):
         were, are = (read_nvlink_errors(node.text("nvlink_errors")) for node in (old, new))
         for gpu in are if are.keys() == were.keys() else ():

@@ -1,31 +1,179 @@
-"""Joins what the nodes said of themselves to a run's verdict."""
+"""Joins what the nodes said of themselves, before and after a run, to its verdict."""
 
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import cached_property
+from typing import Literal
 
 from orchestrator.config.hostlist import fold
 from orchestrator.model import Finding, Verdict
-from orchestrator.nodes.answers import Answers
-from orchestrator.nodes.counters import rises
-from orchestrator.nodes.facts import like_nodes
+from orchestrator.nodes.answers import Answers, Sections, hosts_by
+from orchestrator.nodes.checks import gpus, network, notes_on, subjects
+from orchestrator.nodes.checks.notes import Note, Subject
+from orchestrator.nodes.counters import CONGESTION, LINK_LOST, Rise, rises
+from orchestrator.nodes.facts import Node, like_nodes
 from orchestrator.store import Run
+
+MAX_LINES = 8  # for one finding, and for the faults that no finding explains
+# Faults that may lie behind a finding of another name.
+_BEHIND = {
+    "data-corruption": ("gpu-ecc", "acs-iommu"),
+    "gdr-unavailable": ("nic-distance",),
+    "socket-fallback": ("link-down",),
+    "unresponsive": ("gpu-missing", "gpu-ecc", "gpu-busy", "fabric-manager", "link-down", "node-mismatch"),
+}
 
 
 def with_evidence(verdict: Verdict, run: Run) -> Verdict:
-    before, after = (Answers.load(run.nodes_file(moment)).sections for moment in ("before", "after"))
-
-    def joined(finding: Finding) -> Finding:
-        host = finding.host or ""
-        found = rises(host, before.get(host, {}), after.get(host, {}))
-        lines = [str(rise) for rise in found if finding.nic in (None, rise.nic)]
-        return replace(finding, evidence=(*finding.evidence, *lines))
-
-    return replace(verdict, findings=tuple(map(joined, verdict.findings)))
+    """The findings stay the same findings. A link that was lost unnoticed stands in the way of a pass."""
+    try:
+        record = _Record(run)
+    except ValueError:
+        return replace(verdict, advice=(*verdict.advice, "the nodes' record is damaged, and was not used"))
+    findings = tuple(
+        replace(finding, evidence=(*finding.evidence, *_some(record.evidence(finding))))
+        for finding in verdict.findings
+    )
+    blamed = {finding.host for finding in findings}
+    flaps = [rise for rise in record.lost_links(findings) if rise.host not in blamed]
+    doubts = (f"{flap.host} {flap}, though no trial showed it" for flap in flaps)
+    said = {finding.cause for finding in findings if not finding.host}
+    others = record.lines(host for host in record.notes if host not in blamed)
+    return replace(
+        verdict,
+        findings=findings,
+        doubts=(*verdict.doubts, *_some(doubts)),
+        advice=(*verdict.advice, *_some(line for note, line in others if _stands_alone(note, said))),
+        undecided=tuple(dict.fromkeys([*verdict.undecided, *(flap.host for flap in flaps)])),
+    )
 
 
 def environment(run: Run) -> dict[str, dict[str, str]]:
     """Hardware and versions at the start of the run: fact -> value -> hostlist."""
+    try:
+        sections = _load(run, "before")
+    except ValueError:
+        return {}  # the verdict says so
     hosts: dict[str, dict[str, list[str]]] = {}
-    for node, names in like_nodes(Answers.load(run.nodes_file("before")).sections).items():
-        for fact, value in node.description(()).items():
+    for subject, names in subjects(run.setup.inventory, sections):
+        for fact, value in subject.node.description(subject.nics).items():
             hosts.setdefault(fact, {}).setdefault(value, []).extend(names)
     return {fact: {value: fold(names) for value, names in values.items()} for fact, values in hosts.items()}
+
+
+class _Record:
+    def __init__(self, run: Run) -> None:
+        self._inventory = run.setup.inventory
+        self._before, self._after = _load(run, "before"), _load(run, "after")
+        self._subjects: dict[str, Subject] = {}
+        self.notes: dict[str, list[Note]] = {}  # what is amiss on each host
+        for subject, hosts in subjects(self._inventory, self._before):
+            self._subjects |= dict.fromkeys(hosts, subject)
+            at_first = _amiss(notes_on(subject))
+            self.notes |= dict.fromkeys(hosts, at_first)
+            later = {host: self._after[host] for host in hosts if host in self._after}
+            for node, same in like_nodes(later).items():
+                self.notes |= dict.fromkeys(same, at_first + _newly_amiss(subject, node, at_first))
+
+    def evidence(self, finding: Finding) -> Iterator[str]:
+        if finding.host:
+            notes = self.notes.get(finding.host, ())
+            yield from (note.text for note in notes if self._bears_on(finding, note))
+            own = (rise for rise in self._rises.get(finding.host, ()) if rise.counter not in CONGESTION)
+            yield from (str(rise) for rise in own if self._same_part(finding, rise.nic, rise.gpu))
+        elif finding.leaf or finding.cause.startswith("adaptive-routing"):
+            yield from self._totals(finding.leaf)
+        else:
+            yield from (line for note, line in self._all_lines if _explains(note, finding))
+
+    def lines(self, hosts: Iterable[str]) -> list[tuple[Note, str]]:
+        shared = hosts_by((host, note) for host in hosts for note in self.notes[host])
+        return [(note, f"{fold(same)}: {note.text}") for note, same in shared.items()]
+
+    def lost_links(self, findings: Iterable[Finding]) -> Iterator[Rise]:
+        """Of the compute NICs, apart from those on a leaf that is blamed."""
+        leaves = {finding.leaf for finding in findings}
+        for host, own in self._rises.items():
+            lost = {rise.nic: rise for rise in own if rise.counter in LINK_LOST and rise.nic}
+            for nic, rise in lost.items():
+                leaf = self._inventory.leaf_of(host, nic)
+                if not (leaf and leaf.name in leaves):
+                    yield rise
+
+    @cached_property
+    def _all_lines(self) -> list[tuple[Note, str]]:
+        return self.lines(self.notes)
+
+    @cached_property
+    def _rises(self) -> dict[str, list[Rise]]:
+        return {
+            host: list(rises(host, self._before[host], self._after[host], subject.ports))
+            for host, subject in self._subjects.items()
+            if host in self._after
+        }
+
+    @cached_property
+    def _sums(self) -> dict[str | None, Counter[str]]:
+        """The NICs' counters added up, for each leaf and, under None, for the whole fabric."""
+        sums: dict[str | None, Counter[str]] = {}
+        for host, own in self._rises.items():
+            named = bool(self._subjects[host].kind.nics)
+            for rise in (rise for rise in own if rise.nic):
+                leaf = self._inventory.leaf_of(host, rise.nic if named else None)
+                for place in {None, leaf.name if leaf else None}:
+                    sums.setdefault(place, Counter())[rise.counter] += rise.amount
+        return sums
+
+    def _totals(self, leaf: str | None) -> Iterator[str]:
+        where = f"the NICs on {leaf}" if leaf else "all NICs"
+        for counter, amount in self._sums.get(leaf, {}).items():
+            yield f"{where}: {counter} rose by {amount:,} during the run"
+
+    def _bears_on(self, finding: Finding, note: Note) -> bool:
+        if finding.nic is None and finding.gpu is None:
+            return _explains(note, finding) or (note.level == "fault" and finding.cause.startswith("slow"))
+        if note.nic is None and note.gpu is None:
+            return _explains(note, finding)
+        return self._same_part(finding, note.nic, note.gpu)
+
+    def _same_part(self, finding: Finding, nic: str | None, gpu: int | None) -> bool:
+        """A NIC is measured through its GPU, so that GPU's troubles bear on it too."""
+        if finding.nic is None:
+            return finding.gpu is None or (gpu == finding.gpu and nic is None)
+        kind = self._inventory.kinds_by_host[finding.host or ""]
+        through = kind.nic_of(gpu) if gpu is not None and gpu < kind.gpus else None
+        return finding.nic == (nic or through)
+
+
+def _load(run: Run, moment: Literal["before", "after"]) -> dict[str, Sections]:
+    return Answers.load(run.nodes_file(moment)).sections
+
+
+def _amiss(notes: Iterable[Note]) -> list[Note]:
+    return [note for note in notes if note.level in ("fault", "advice")]
+
+
+def _newly_amiss(subject: Subject, later: Node, known: list[Note]) -> list[Note]:
+    checks = (network.nics, gpus.throttling, gpus.memory_errors)
+    notes = _amiss(note for check in checks for note in check(replace(subject, node=later)))
+    texts = {note.text for note in known}
+    return [replace(note, text=f"after the run, {note.text}") for note in notes if note.text not in texts]
+
+
+def _explains(note: Note, finding: Finding) -> bool:
+    return note.cause == finding.cause or note.cause in _BEHIND.get(finding.cause, ())
+
+
+def _stands_alone(note: Note, causes_found: set[str]) -> bool:
+    return note.level == "fault" and note.cause not in causes_found
+
+
+def _some(lines: Iterable[str]) -> list[str]:
+    found = list(lines)
+    more = len(found) - MAX_LINES
+    return (
+        found
+        if more <= 0
+        else [*found[:MAX_LINES], f"and {more:,} more such; see nodes-*.json or run `busbw check`"]
+    )

@@ -54,11 +54,12 @@ class Node:
 
     @cached_property
     def nvlinks(self) -> dict[int, list[float]]:
-        return self._read(nvidia.read_nvlinks, "nvlinks") if self.finished("nvlinks") else {}
+        told = self.finished("nvlinks") and not self.gpus_hidden
+        return self._read(nvidia.read_nvlinks, "nvlinks") if told else {}
 
     @cached_property
     def matrix(self) -> nvidia.Matrix:
-        return self._read(nvidia.read_matrix, "topo")
+        return {} if self.gpus_hidden else self._read(nvidia.read_matrix, "topo")
 
     @cached_property
     def ports(self) -> dict[str, devices.Port]:
@@ -84,6 +85,17 @@ class Node:
     def count(self, key: str) -> int | None:
         return nvidia.number(self.system.get(key, ""))
 
+    def rates(self) -> dict[str, float]:
+        """Gb/s, of the real ports that are up."""
+        return {name: port.gbps for name, port in self.ports.items() if port.gbps}
+
+    def nic_paths(self) -> dict[tuple[int, str], str]:
+        return {(gpu, other): path for (gpu, other), path in self.matrix.items() if isinstance(other, str)}
+
+    def gpu_paths(self) -> dict[tuple[int, int], str]:
+        paths = self.matrix.items()
+        return {(gpu, other): path for (gpu, other), path in paths if isinstance(other, int) and gpu < other}
+
     def port(self, nic: str) -> devices.Port | None:
         """An inventory may name a port that sysfs does not number, or a device that has several."""
         named = [port for port in self.ports.values() if nic in (port.device, f"{port.device}:{port.number}")]
@@ -108,10 +120,9 @@ class Node:
         """Hardware and versions, in a few words each."""
         nics = list(nics) or list(self.ports)
         ports = [port for port in map(self.port, nics) if port]
-        between_gpus = (path for (_, other), path in self.matrix.items() if isinstance(other, int))
         hardware = {
             "GPUs": tally(card.name for card in self.cards),
-            "GPU to GPU": _listed(between_gpus),
+            "GPU to GPU": _listed(self.gpu_paths().values()),
             "NICs": tally(map(_port_words, ports)),
         }
         return {name: words for name, words in hardware.items() if words} | self.versions(nics)

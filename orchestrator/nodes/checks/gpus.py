@@ -1,0 +1,175 @@
+"""The GPUs, and the NVLinks between them."""
+
+from dataclasses import replace
+
+from orchestrator.config.hardware import gpu_model
+from orchestrator.nodes.checks.notes import Note, Subject, advice, fault, ok, unchecked
+from orchestrator.nodes.facts import Node, tally
+from orchestrator.nodes.nvidia import pci_address, rows
+
+# Idling, set clocks and the software power cap are normal, and are not here.
+THROTTLES = {0x08: "hardware slowdown", 0x20: "heat (driver)", 0x40: "heat", 0x80: "the power brake"}
+RESET = "Reset the GPU or restart the node. If it comes back, reseat or replace the GPU"
+
+
+def count_and_model(subject: Subject) -> list[Note]:
+    node, kind = subject.node, subject.kind
+    if not kind.gpus:
+        return []
+    if node.absent("gpus") or node.hung("gpus") or node.gpus_hidden or _no_access(node):
+        return [replace(note, vital=True) for note in subject.without_gpus("gpus")]
+    if len(node.cards) < kind.gpus:
+        said = "" if node.cards else f": {node.why_not('gpus')}"
+        text = f"{len(node.cards)} of {kind.gpus} GPUs answer{said}"
+        return [fault("gpu-missing", text, "Look for Xid or NVRM lines in dmesg, and restart the node")]
+    names = tally(card.name for card in node.cards)
+    usual = subject.peers.usual(_models)["GPUs"]
+    models = {gpu_model(card.name) for card in node.cards}
+    action = "Correct the inventory, or give this node an entry of its own"
+    if kind.model and gpu_model(kind.model) and models - {kind.model, None}:
+        return [fault("node-mismatch", f"has {names}, and the inventory says {kind.model}", action)]
+    if _models(node)["GPUs"] != usual.value:
+        return [fault("node-mismatch", f"has {names}, and {usual} have {usual.value}", action)]
+    if len(node.cards) > kind.gpus:
+        return [advice(f"has {len(node.cards)} GPUs, and the inventory uses {kind.gpus}")]
+    return [ok(names)]
+
+
+def nvlinks(subject: Subject) -> list[Note]:
+    node = subject.node
+    model = subject.inventory.gpu_figures(subject.cards[0].name) if subject.cards else subject.kind.gpu
+    if subject.kind.gpus < 2 or (model and not model.nvlinks):
+        return []
+    if not subject.cards or not node.nvlinks:
+        return subject.without_gpus("nvlinks")
+    up, usual = _links_up(node), subject.peers.usual(_links_up)
+    # Bridges are optional and leave links unused, so only like nodes tell what such a card should have.
+    built_in = model.nvlinks if model and not model.bridged else 0
+    # A virtual machine or a small board may be given only some of the links.
+    whole_board = model and model.nvswitch and not node.virtual and len(up) >= 4
+    least = built_in if whole_board else min(built_in, max(up.values()))
+    fastest = max((rate for rates in node.nvlinks.values() for rate in rates), default=0)
+    notes = []
+    for gpu, count in up.items():
+        expected = max(least, usual[gpu].value if gpu in usual else 0)
+        if count < expected:
+            notes.append(
+                fault("slow-nvlink", f"GPU {gpu} has {count} of {expected} NVLinks up", RESET, gpu=gpu)
+            )
+        elif count and (slowest := min(node.nvlinks[gpu])) < 0.9 * fastest:
+            text = f"GPU {gpu} has an NVLink at {slowest:g} GB/s, not {fastest:g}"
+            notes.append(fault("slow-nvlink", text, RESET, gpu=gpu))
+        elif model and count < model.nvlinks and (count or built_in):
+            text = f"GPU {gpu} has {count} NVLinks up, and its model can have {model.nvlinks}"
+            notes.append(advice(text, "slow-nvlink", gpu=gpu))
+    return notes or [ok(" or ".join(map(str, sorted(set(up.values())))) + " up on each GPU")]
+
+
+def topology(subject: Subject) -> list[Note]:
+    if subject.kind.gpus < 2:
+        return []
+    paths = subject.node.gpu_paths() if len(subject.cards) >= subject.kind.gpus else {}
+    if not paths:
+        few = subject.cards and subject.node.matrix
+        return [unchecked("a GPU is missing")] if few else subject.without_gpus("topo")
+    usual = subject.peers.usual(Node.gpu_paths)
+    odd = [(pair, path) for pair, path in paths.items() if path != usual[pair].value]
+    lost = [(pair, path) for pair, path in odd if usual[pair].value[:2] == "NV" != path[:2]]
+    if not odd:
+        return [ok(", ".join(sorted(set(paths.values()))) + " between GPUs")]
+    (first, second), path = (lost or odd)[0]
+    like = usual[first, second]
+    text = f"GPUs {first} and {second} are joined by {path}, and by {like.value} on {like}"
+    text += f" ({len(odd)} pairs differ)" if odd[1:] else ""
+    # With links down, the check of NVLinks has named the GPU already.
+    if lost and not any(note.level == "fault" for note in nvlinks(subject)):
+        return [fault("slow-nvlink", text, "Check the NVLink bridges or switches, and reset the GPUs")]
+    return [advice(text, "slow-nvlink")]
+
+
+def fabric_manager(subject: Subject) -> list[Note]:
+    node = subject.node
+    action = "Stop nvidia-fabricmanager, reset the GPUs, and start it in the driver's version"
+    switched = node.count("nvswitches") or (
+        subject.kind.gpus > 1 and subject.kind.gpu and subject.kind.gpu.nvswitch
+    )
+    if not subject.kind.gpus or not switched:
+        return []
+    service = node.system.get("fabric_manager")
+    running = service == "active" or "fabric-manager" in node.text("processes")
+    states = {(state, status) for _, state, status in rows(node.text("fabric"), 3) if _told(state)}
+    if unready := sorted(states - {("Completed", "Success")}):
+        return [fault("fabric-manager", f"the NVLink fabric's state is {', '.join(unready[0])}", action)]
+    if service in ("inactive", "failed") and not running:
+        text = f"the node has NVSwitches, and nvidia-fabricmanager is {service}"
+        # A virtual machine's host may run it, and the GPUs then say that they have joined.
+        return [advice(text, "fabric-manager") if states else fault("fabric-manager", text, action)]
+    if states or running:
+        return [ok("the GPUs have joined the fabric" if states else "it is running")]
+    return [unchecked("neither the GPUs nor systemd tell")]
+
+
+def memory_errors(subject: Subject) -> list[Note]:
+    cards = [card for card in subject.cards if card.ecc_errors is not None]
+    if not cards:
+        return [unchecked("ECC is off or absent")] if subject.cards else subject.without_gpus("gpus")
+    remaps = {pci_address(bus_id): flags for bus_id, *flags in rows(subject.node.text("remaps"), 3)}
+    notes = []
+    for card in cards:
+        pending, failed = (flag in ("Yes", "1") for flag in remaps.get(card.address, ("", "")))
+        troubles = {
+            f"{card.ecc_errors} uncorrected ECC errors": card.ecc_errors,
+            "a memory row waiting to be remapped": pending,
+            "a memory row that could not be remapped": failed,
+        }
+        if found := [words for words, present in troubles.items() if present]:
+            text = f"GPU {card.index} has {' and '.join(found)}"
+            notes.append(fault("gpu-ecc", text, "Replace the GPU" if failed else RESET, gpu=card.index))
+    return notes or [ok("no uncorrected errors")]
+
+
+def throttling(subject: Subject) -> list[Note]:
+    told = [row for row in rows(subject.node.text("clocks"), 3) if row[2].startswith("0x")]
+    if not subject.cards or not told:
+        return subject.without_gpus("clocks")
+    notes = [
+        fault("gpu-throttled", f"GPU {gpu} is slowed by {why}", "Check its cooling and power", gpu=int(gpu))
+        for gpu, _, mask in told
+        if (why := " and ".join(words for bit, words in THROTTLES.items() if int(mask, 16) & bit))
+    ]
+    return notes or [ok("none by heat or hardware")]
+
+
+def other_processes(subject: Subject) -> list[Note]:
+    if not subject.cards or not subject.node.finished("apps"):
+        return subject.without_gpus("apps")
+    users = [(pci_address(bus_id), name) for bus_id, name in rows(subject.node.text("apps"), 2)]
+    notes = [
+        fault(
+            "gpu-busy",
+            f"GPU {card.index} is in use by {names}",
+            "End them, or wait for the job",
+            gpu=card.index,
+        )
+        for card in subject.cards
+        if (names := ", ".join(sorted({name[:40] for address, name in users if address == card.address})))
+    ]
+    return notes or [ok("none")]
+
+
+def _no_access(node: Node) -> bool:
+    said = node.text("gpus").lower()
+    return not node.cards and ("permission" in said or "blocked by the operating system" in said)
+
+
+def _told(value: str) -> bool:
+    return value.strip("[]") not in ("N/A", "Not Supported")
+
+
+def _models(node: Node) -> dict[str, str]:
+    names = {gpu_model(card.name) or card.name for card in node.cards}
+    return {"GPUs": " and ".join(sorted(names))} if names else {}
+
+
+def _links_up(node: Node) -> dict[int, int]:
+    return {gpu: len(rates) for gpu, rates in node.nvlinks.items()}
