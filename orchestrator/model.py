@@ -7,6 +7,7 @@ from typing import Any, Literal, get_args
 Collective = Literal[
     "all_reduce", "all_gather", "reduce_scatter", "broadcast", "reduce",
     "alltoall", "sendrecv", "scatter", "gather",
+    "host_to_gpu",  # no collective: every rank copies to its own GPU at once. Only probe-gpu has it
 ]  # fmt: skip
 COLLECTIVES: tuple[str, ...] = get_args(Collective)
 EngineName = Literal["nccl-tests", "probe-gpu", "probe-host"]
@@ -17,7 +18,7 @@ TIMED_OUT = 124
 
 def bus_factor(collective: str, ranks: int) -> float:
     """busbw / algbw: what makes figures comparable between collectives and rank counts."""
-    if collective in ("broadcast", "reduce", "sendrecv", "hypercube"):
+    if collective in ("broadcast", "reduce", "sendrecv", "hypercube", "host_to_gpu"):
         return 1.0
     return (2 if collective == "all_reduce" else 1) * (ranks - 1) / ranks
 

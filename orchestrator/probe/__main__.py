@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from orchestrator.errors import BusbwError, Stopped
 from orchestrator.probe import keeper, nics
-from orchestrator.probe.wire import say
+from orchestrator.probe.wire import MATCH_MPI, say
 
 if TYPE_CHECKING:
     from orchestrator.probe.backend import Backend
@@ -47,7 +47,7 @@ def _start_mpi(ranks: int) -> None:
         library = " ".join(MPI.Get_library_version().split()[:3]).strip(",\0")
         raise Stopped(
             f"MPI joined {MPI.COMM_WORLD.size} of the {ranks} ranks: the launcher does not match {library}. "
-            "Under Slurm, set `launcher.mpi` to pmix for Open MPI or pmi2 for MPICH; otherwise use that MPI's own mpirun"
+            + MATCH_MPI
         )
 
 
@@ -56,6 +56,10 @@ def _backend(settings: dict[str, Any]) -> "Backend":
         from orchestrator.probe.host import HostMemory
 
         return HostMemory()
+    from orchestrator.probe.readiness import missing_software
+
+    if missing := missing_software():
+        raise Stopped(missing)
     from orchestrator.probe.gpu import GpuMemory
 
     return GpuMemory(settings["ranks_per_host"])
@@ -66,7 +70,7 @@ def _run(settings: dict[str, Any], backend: "Backend") -> int:
 
     from orchestrator.model import Trial
     from orchestrator.probe import serve
-    from orchestrator.probe.backend import TrialError
+    from orchestrator.probe.failures import TrialError
 
     code = 0
     if "trial" not in settings:

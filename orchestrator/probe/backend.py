@@ -1,18 +1,11 @@
 """What probe-host and probe-gpu each provide."""
 
-import os
 from collections.abc import Sequence
 from typing import Protocol
 
 from orchestrator.probe.group import Group, Task
 from orchestrator.probe.layout import Layout, Span
 from orchestrator.probe.table import Evidence
-
-HOST = os.uname().nodename.partition(".")[0]
-
-
-class TrialError(Exception):
-    """The text is the log's: it names the host as nccl-tests would."""
 
 
 class Backend(Protocol):

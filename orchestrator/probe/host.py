@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from mpi4py import MPI
 
 from orchestrator.probe import memory, nics
-from orchestrator.probe.backend import HOST, TrialError
+from orchestrator.probe.failures import HOST, TrialError
 from orchestrator.probe.group import DATA_TAG, WORLD, Group, Task
 from orchestrator.probe.layout import WORD, Layout, Span
 from orchestrator.probe.schedules import Schedule
@@ -33,7 +33,7 @@ class HostMemory:
         self._group, self._per_host = group, len(trial.gpus)
         self._nics = trial.settings.nics if len(trial.hosts) > 1 else ()
         if down := [nic for nic in self._nics if nics.state(nic) == "down"]:
-            raise TrialError(f"{HOST}: Test NIC failure: error: the port of {down[0]} is down")
+            raise TrialError("NIC", f"the port of {down[0]} is down")
         self._carried, self._moved = nics.carried(self._nics), 0
         installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
         return int(installed * MEMORY_SHARE / self._per_host / BUFFERS / WORD)

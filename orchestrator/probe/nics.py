@@ -16,7 +16,7 @@ def pin(nics: Sequence[str]) -> None:
     if rdma or usable:
         os.environ["UCX_NET_DEVICES"] = ",".join(rdma or usable)
     if usable and not rdma:
-        os.environ["OMPI_MCA_btl_tcp_if_include"] = ",".join(usable)
+        os.environ["OMPI_MCA_btl_tcp_if_include"] = ",".join(usable)  # noqa: SIM112
 
 
 def state(nic: str) -> str | None:

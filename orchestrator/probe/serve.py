@@ -10,7 +10,8 @@ from typing import Any
 from mpi4py import MPI
 
 from orchestrator.model import Trial
-from orchestrator.probe.backend import HOST, Backend, TrialError
+from orchestrator.probe.backend import Backend
+from orchestrator.probe.failures import TrialError
 from orchestrator.probe.group import ORDER_TAG, WORLD, Group, Task, receive
 from orchestrator.probe.measure import Measurement
 from orchestrator.probe.waiting import IDLE_NAP_S, nap, until
@@ -63,7 +64,8 @@ class Server:
             group.pass_down(task, ORDER_TAG)
             log = Measurement(task, group, self._backend, start).log(self._engine)
         except (TrialError, MPI.Exception, MemoryError, OSError) as error:
-            self._say("failed", [task.order, failure_text(error)])
+            failure = error if isinstance(error, TrialError) else TrialError("host", repr(error))
+            self._say("failed", [task.order, str(failure)])
         else:
             if group.rank == 0:
                 self._say("done", [task.order, log])
@@ -124,8 +126,3 @@ class Server:
         deadline = time.monotonic() + FLUSH_S
         until(lambda: MPI.Request.Testall(self._sending) or time.monotonic() > deadline)
         return orders.get(0)
-
-
-def failure_text(error: Exception) -> str:
-    named = isinstance(error, TrialError)
-    return str(error) if named else f"{HOST}: Test probe failure: error: {type(error).__name__}: {error}"

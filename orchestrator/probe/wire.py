@@ -25,6 +25,10 @@ Word = Literal[
 GO, QUIT = "go", "quit"
 PIECE = 900  # srun keeps lines of up to 1,024 bytes whole
 LEASE_S = 900.0  # a rank that is cut off from its launcher ends by itself after this long
+MATCH_MPI = (
+    "Under Slurm, set `launcher.mpi` to pmix for Open MPI or to pmi2 for MPICH. "
+    "Otherwise use the mpirun of the MPI that mpi4py loads"
+)
 _LINE = re.compile(rb"@busbw (\d+) ([a-z]+)(?: (\d+)/(\d+) ([A-Za-z0-9+/=]+))?;")
 
 
