@@ -66,6 +66,8 @@ class Expected:
 
 @lru_cache(maxsize=4096)
 def expect(case: Case) -> Expected:
+    if case.collective == "host_to_gpu":
+        return Expected(None, None, "PCIe or host memory", "copies from the host have no fixed figure")
     if case.nodes * len(case.gpus) < 2:
         why = "one rank moves no data" if case.nodes else "the log lists no ranks"
         return Expected(None, None, "", why)

@@ -116,7 +116,8 @@ class Measurement:
     @cached_property
     def curve(self) -> Curve | None:
         trial = self.result.trial
-        return None if trial.ranks == 1 else curve_of(self.result.rows, trial.ranks, self.origin.host_memory)
+        idle = trial.ranks == 1 and trial.collective != "host_to_gpu"
+        return None if idle else curve_of(self.result.rows, trial.ranks, self.origin.host_memory)
 
     @property
     def plateau(self) -> float:

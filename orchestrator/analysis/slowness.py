@@ -181,7 +181,9 @@ def _inside_cause(trial: Measurement) -> str:
 
 
 def _slow_gpus(trials: list[Measurement]) -> Sequence[int | None]:
-    """The GPUs that are slow with every partner, where pairs were tested."""
+    """The GPUs that are slow with every partner, where pairs were tested, or in copies of their own."""
+    if alone := {each.gpus[0] for each in trials if len(each.gpus) == 1}:
+        return sorted(alone)
     pairs = {each.gpus for each in trials if len(each.gpus) == 2}
     partners = trials[0].kind.gpus - 1
     gpus = [gpu for gpu, count in Counter(gpu for pair in pairs for gpu in pair).items() if count == partners]

@@ -100,7 +100,7 @@ def possible_collectives(run: LogRun) -> list[str]:
 
 
 def _fits_columns(name: str, row: Row) -> bool:
-    if (name in _ROOTED) != (row.root is not None and row.root >= 0):
+    if name == "host_to_gpu" or (name in _ROOTED) != (row.root is not None and row.root >= 0):
         return False
     checked = row.wrong is not None and row.in_place_busbw is not None
     if checked and (name in _UNCHECKED_IN_PLACE) != (row.in_place_wrong is None):

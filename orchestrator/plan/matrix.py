@@ -33,8 +33,9 @@ def expand(inventory: Inventory, suite: Suite, engine: EngineName) -> tuple[list
     cells: dict[Cell, None] = {}
     left_out: Counter[str] = Counter()
     for kind, matrix, axes in grids:
-        for values in itertools.product(*axes):
-            asked = _cell(kind, matrix, *values)
+        for asked in (
+            each for values in itertools.product(*axes) for each in _turns(_cell(kind, matrix, *values))
+        ):
             cell, reason = meaning.settle(asked, matrix, inventory, engine)
             if cell is not None:
                 cell, reason = _sized(cell, matrix, engine, reason)
@@ -92,6 +93,13 @@ def _cell(kind: Kind, matrix: Matrix, nodes: int, collective: str, gpu_sets: Gpu
     env = tuple((name, env_value(name, value)) for name, value in zip(matrix.env, values, strict=True))
     settings = Settings(gdr, nvlink, algo, proto, channels, routing, _some_nics(kind, nics), env=env)
     return Cell(kind, collective, nodes, gpu_sets, settings, Sizes(0, 0), matrix.iters, matrix.warmup)
+
+
+def _turns(cell: Cell) -> list[Cell]:
+    """Each GPU has its own link to the host, so one GPU means each in turn."""
+    if cell.collective == "host_to_gpu" and cell.gpu_sets == ((0,),):
+        return [replace(cell, gpu_sets=((gpu,),)) for gpu in range(cell.kind.gpus or 1)]
+    return [cell]
 
 
 def _some_nics(kind: Kind, asked: int | str) -> tuple[str, ...]:

@@ -52,6 +52,9 @@ def _idle_switches(
     if engine == "probe-host":
         yield _NCCL, "probe-host measures host memory, so GDR, NVLink and NCCL's switches do not apply"
         return
+    if cell.collective == "host_to_gpu":
+        yield _NCCL, "host_to_gpu copies over PCIe, so GDR, NVLink and NCCL's switches do not apply"
+        return
     if cell.nodes == 1:
         yield _NETWORK, "one node uses no network, so GDR, NICs and adaptive routing do not apply"
     elif inventory.sockets_on_purpose:
@@ -81,7 +84,10 @@ def _obstacles(cell: Cell, engine: EngineName) -> Iterator[str]:
         yield f"{cell.nodes} nodes are asked for, and there are {len(kind.hosts)} with {kind}"
     if gpus > (kind.gpus if engine != "probe-host" else 256):
         yield f"{gpus} GPUs a node are asked for, and there are {kind.gpus}"
-    if cell.nodes * gpus < 2:
+    if cell.collective == "host_to_gpu":
+        if engine != "probe-gpu" or cell.nodes > 1:
+            yield "host_to_gpu is measured inside a node, by `engine: probe-gpu`"
+    elif cell.nodes * gpus < 2:
         yield "a single rank has nobody to talk to"
     if cell.nodes > 1 and engine != "probe-host" and cell.gpu_sets != (tuple(range(gpus)),):
         yield "GPU pairs are tested inside a node"

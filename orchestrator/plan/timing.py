@@ -29,6 +29,8 @@ def rough_busbw(trial: Trial, kind: Kind, engine: EngineName) -> float:
 def _path_busbw(trial: Trial, kind: Kind, engine: EngineName) -> float:
     settings, gpu, gpus = trial.settings, kind.gpu, len(trial.gpus)
     inside = HOST_MEMORY_GBS
+    if trial.collective == "host_to_gpu":
+        return inside
     if engine != "probe-host" and gpu and gpu.nvlink_gbs and not gpu.bridged and settings.nvlink is not False:
         inside = gpu.nvlink_gbs * NVLINK_RING_SHARE[0] * (1 if gpu.nvswitch else 1 / 3)
     if len(trial.hosts) == 1 and not settings.loopback:

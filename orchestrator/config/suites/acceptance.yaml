@@ -14,3 +14,4 @@
 - &tuning {<<: *whole, nics: [all], nodes: [1, all], algo: [auto, Tree, NVLS, NVLSTree]}
 - {<<: *tuning, algo: [Ring, Tree], proto: [Simple, LL]}
 - {<<: *tuning, algo: [Ring], channels: [4, 8, 16, 32]}
+- {<<: *whole, collectives: [host_to_gpu], nics: [all], nodes: [1], gpus: [1, all], sizes: {min: 256M, max: 512M}}

@@ -13,3 +13,10 @@
   gpus: pairs
   iters: 10
   warmup: 2
+# Copies from the host, each GPU alone and then all at once: narrow and shared PCIe links. probe-gpu only.
+- collectives: [host_to_gpu]
+  sizes: {min: 256M, max: 512M}
+  nodes: [1]
+  gpus: [1, all]
+  iters: 10
+  warmup: 2
