@@ -1,5 +1,6 @@
 """One trial, on each of its ranks: sizes, iterations and the data check."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from itertools import groupby, pairwise
@@ -11,7 +12,9 @@ from orchestrator.probe.layout import WORD, Layout, words_for
 from orchestrator.probe.table import Half, Row, log_text
 
 # Ranks leave a barrier a little apart. Shorter operations than this need an untimed one to line them up.
-SHORT_OPERATION_S = 0.002
+SHORT_OPERATION_S = 0.005
+# Samples run back to back, or the pauses to fill and check would keep trials from being each other's load.
+ROWS_AT_A_STRETCH = 8
 TELLING_BYTES = 2**17  # fewer, on a link, show its latency and not its rate
 Timing = tuple[list[float], int]
 
@@ -68,25 +71,35 @@ class Measurement:
 
     def _measure_size(self, layout: Layout, samples: int) -> bool:
         """False once a single operation outlasts the budget."""
-        trial, budget, unsettled = self._trial, self._trial.budget_s, self._backend.unsettled
-        iters, lead_in, lining_up, pilot = trial.iters, max(trial.warmup, unsettled), 0, None
-        if budget or trial.warmup > unsettled:
-            pilot = self._half(layout, unsettled, 1)
-            fitting = int(budget / pilot.mean_s) if budget else trial.warmup + iters
-            iters = max(min(iters, fitting - 1), 1)
-            lining_up = int(pilot.mean_s < SHORT_OPERATION_S)
-            lead_in = max(min(trial.warmup - unsettled - 1, fitting - 1 - iters), lining_up)
-            pilot = pilot if fitting < 2 or pilot.wrong else None  # it stands as the first half
-            if iters < trial.iters:
-                self._notes.append(f"# {iters} iterations at {layout.words * WORD} bytes fit the time budget")
-        for _ in range(samples):
-            first, pilot = pilot or self._half(layout, lead_in, iters), None
+        lead_in, iters, pilot = self._fit(layout)
+        if iters < self._trial.iters:
+            self._notes.append(f"# {iters} iterations at {layout.words * WORD} bytes fit the time budget")
+        while samples:
+            rows = 1 if pilot else min(samples, ROWS_AT_A_STRETCH)
+            first, pilot = pilot or self._half(layout, lead_in, rows * iters), None
             lead_in = int(first.mean_s < SHORT_OPERATION_S)
-            second = self._half(replace(layout, second_half=True), lead_in, iters)
-            self._rows.append(Row(layout, (first, second)))
-            if budget and min(first.mean_s, second.mean_s) > budget:
+            second = self._half(replace(layout, second_half=True), lead_in, rows * iters)
+            self._rows += (
+                Row(layout, pair) for pair in zip(first.split(rows), second.split(rows), strict=True)
+            )
+            samples -= rows
+            if min(first.mean_s, second.mean_s) > (self._trial.budget_s or math.inf):
                 return False
         return True
+
+    def _fit(self, layout: Layout) -> tuple[int, int, Half | None]:
+        """Times one operation of the warm-up, which tells the link's rate and what fits the budget.
+
+        Returns the warm-up that is left, the iterations, and that operation if it is to stand as a result.
+        """
+        trial, budget, unsettled = self._trial, self._trial.budget_s, self._backend.unsettled
+        if not budget and trial.warmup <= unsettled:
+            return unsettled, trial.iters, None
+        pilot = self._half(layout, unsettled, 1)
+        left = int(budget / pilot.mean_s) - 1 if budget else trial.warmup + trial.iters
+        iters = max(min(trial.iters, left), 1)
+        lead_in = max(min(trial.warmup - unsettled - 1, left - iters), int(pilot.mean_s < SHORT_OPERATION_S))
+        return lead_in, iters, pilot if left < 1 or pilot.wrong else None
 
     def _half(self, layout: Layout, lead_in: int, iters: int) -> Half:
         self._backend.fill(layout.contents())
@@ -95,8 +108,7 @@ class Measurement:
             self._group.reduce(0, max)
             start()
             self._group.broadcast(0)
-        else:
-            self._group.barrier()
+        self._group.barrier()
         return self._time(layout, lead_in, iters, check=True)
 
     def _time(self, layout: Layout, lead_in: int, iters: int, check: bool = False) -> Half:

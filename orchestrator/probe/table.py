@@ -26,11 +26,17 @@ class Evidence(NamedTuple):
 
 class Half(NamedTuple):
     seconds: Sequence[float]  # of each iteration, until the last rank had finished it
-    wrong: int
+    wrong: int | None
 
     @property
     def mean_s(self) -> float:
         return sum(self.seconds) / len(self.seconds)
+
+    def split(self, rows: int) -> list["Half"]:
+        """The check saw the last one's data."""
+        each = len(self.seconds) // rows
+        parts = [Half(self.seconds[row * each : (row + 1) * each], None) for row in range(rows)]
+        return [*parts[:-1], parts[-1]._replace(wrong=self.wrong)]
 
 
 class Row(NamedTuple):
@@ -75,7 +81,7 @@ def _table(trial: Trial, rows: Sequence[Row]) -> Iterator[str]:
         figures = "".join(_cells(_figures(half, size, factor)) for half in halves)
         yield f"{size:12} {layout.block:13}    uint32 {redop:>7} {root:7}{figures}"
     measured = [(layout.words * WORD, half) for layout, halves in rows for half in halves]
-    failed = sum(half.wrong > 0 for _, half in measured)
+    failed = sum(bool(half.wrong) for _, half in measured)
     yield f"# Out of bounds values : {failed} {'FAILED' if failed else 'OK'}"
     average = sum(size / half.mean_s for size, half in measured) * factor / len(measured) / 1e9
     yield f"# Avg bus bandwidth    : {_rate(average)}"
@@ -88,14 +94,8 @@ def _figures(half: Half, size: int, factor: float) -> list[str]:
     p99 = ordered[math.ceil(0.99 * len(ordered)) - 1]
     times = [f"{seconds * 1e6:.2f}" for seconds in (mean, ordered[0], ordered[-1], p99)]
     algbw = size / mean / 1e9
-    return [
-        times[0],
-        _rate(algbw),
-        _rate(algbw * factor),
-        str(half.wrong),
-        *times[1:],
-        f"{100 * deviation / mean:.2f}",
-    ]
+    wrong = "N/A" if half.wrong is None else str(half.wrong)
+    return [times[0], _rate(algbw), _rate(algbw * factor), wrong, *times[1:], f"{100 * deviation / mean:.2f}"]
 
 
 def _rate(gbs: float) -> str:
