@@ -222,7 +222,7 @@ class Run:
 
 
 def this_process() -> str:
-    return f"{socket.gethostname()}:{os.getpid()}"
+    return f"{os.environ.get('SLURMD_NODENAME') or socket.gethostname()}:{os.getpid()}"
 
 
 def _require_empty(path: Path) -> None:

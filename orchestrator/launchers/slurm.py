@@ -21,6 +21,7 @@ from orchestrator.model import Step
 from orchestrator.store import this_process
 
 STARTS_PER_S = 250  # after a first burst of as many, so as not to flood the controller
+SELF_END_S = 5
 SPARE_STEPS = 10
 IMAGE_IMPORT_S = 1800
 MAX_SINGLE_RETRIES = 256
@@ -59,11 +60,13 @@ class SlurmLauncher(ProcessLauncher):
                 "A resume goes on in a new job" if len(launches) <= limit else "Use a probe, or fewer nodes"
             )
             raise Stopped(f"the next round would pass Slurm's MaxStepCount. {way_out}")
-        return super().run(launches, timeout_s)
+        # Slurm's signals go through slurmd. Where that is dead, each rank must end by itself.
+        latest = timeout_s + len(launches) / STARTS_PER_S + SELF_END_S
+        fuse = ("timeout", "--foreground", "--signal=KILL", f"{latest:.0f}")
+        return self.watch([(each.id, partial(self._step, each, fuse)) for each in launches], timeout_s)
 
     def start(self, launch: Launch, interactive: bool = False) -> Process:
-        argv = [*srun.step_options(launch, self._resolved), *launch.rank_command()]
-        return self._srun(argv, launch.hosts, len(launch.gpus), launch.log, interactive)
+        return self._step(launch, (), interactive)
 
     def script(self, launch: Launch, timeout_s: float) -> str:
         slurm = srun.slurm_section(self._resolved)
@@ -165,6 +168,10 @@ class SlurmLauncher(ProcessLauncher):
         for (_, hosts), log in zip(groups, logs, strict=True):
             silence = f"no answer within {timeout_s:.0f} s" if steps[log.name].timed_out else None
             _read_replies(log.read_text(errors="replace"), hosts, silence, replies)
+
+    def _step(self, launch: Launch, wrapper: Sequence[str], interactive: bool = False) -> Process:
+        argv = [*srun.step_options(launch, self._resolved), *wrapper, *launch.rank_command()]
+        return self._srun(argv, launch.hosts, len(launch.gpus), launch.log, interactive)
 
     def _srun(
         self,

@@ -59,8 +59,7 @@ def cancel(run: Run) -> "Report":
         return settle(run)
     run.cancel_file.touch()
     if live:
-        slurm_client.ask("scancel", live.id)
-        job.wait_to_leave(run)
+        job.end(run)
     deadline = time.monotonic() + CANCEL_S
     while run.locked:
         if time.monotonic() > deadline:
@@ -86,6 +85,10 @@ def live_job(run: Run) -> slurm_client.Job | None:
     if not state.job or (state.holder is None and (state.finished or state.stopped)):
         return None
     found = slurm_client.job(state.job)
+    if (why := job.orphaned(run, found)) and run.writable:
+        job.end(run)
+        run.update(stopped=why)
+        return None
     return None if found.over or found.state == "COMPLETING" else found
 
 

@@ -131,7 +131,11 @@ class Follower:
                     job = slurm_client.job(self._job_id)
                     if job.over or job.state == "COMPLETING":
                         break
-                    if job.state == "PENDING" and (why := self._while_pending(job)):
+                    if (
+                        why := self._while_pending(job)
+                        if job.state == "PENDING"
+                        else orphaned(self._run, job)
+                    ):
                         return self._end(why)
                     pause = min(pause * 1.5, ASK_S[1])
                     next_question = time.monotonic() + pause
@@ -173,8 +177,7 @@ class Follower:
 
     def _end(self, why: str) -> str:
         say(f"{why}: cancelling job {self._job_id}")
-        slurm_client.ask("scancel", self._job_id)
-        wait_to_leave(self._run)
+        end(self._run)
         return why
 
     def _relay(self) -> None:
@@ -183,6 +186,19 @@ class Follower:
             if text := output.read():
                 self._shown += len(text)
                 say(text.decode(errors="replace"), end="")
+
+
+def orphaned(run: Run, job: slurm_client.Job) -> str | None:
+    """A job outlives the loss of any node, and would hold the others idle if that was the loop's."""
+    node = (run.state.holder or "").rpartition(":")[0]
+    if job.state == "RUNNING" and node and node not in job.hosts:
+        return f"{node}, the node that ran the loop, failed"
+    return None
+
+
+def end(run: Run) -> None:
+    slurm_client.ask("scancel", str(run.state.job))
+    wait_to_leave(run)
 
 
 def output_file(run: Run) -> Path:

@@ -31,6 +31,7 @@ SET_UP_CAUSES = {"non-mpi-build", "mpi-launch", "missing-library", "cuda-driver-
 def conduct(run: Run) -> report.Report:
     """Measures what is left to do, and reports on all that there is. The caller holds the run's lock."""
     results = read_results(run)
+    report.warm_up()
     with Interruptions(run.cancel_file).listening() as interruptions:
         try:
             run.update(holder=this_process(), stopped=None, refused=False)
