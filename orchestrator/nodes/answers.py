@@ -74,7 +74,8 @@ def hosts_by(values: Iterable[tuple[str, Key]]) -> dict[Key, list[str]]:
 
 def one_line(text: str) -> str:
     """Text from elsewhere, made fit for a terminal or a comment."""
-    return "".join(filter(str.isprintable, " ".join(_clean(text).split())))[:300]
+    line = "".join(filter(str.isprintable, " ".join(_clean(text).split())))
+    return line if len(line) <= 300 else f"{line[:297]}..."
 
 
 def _clean(text: str) -> str:

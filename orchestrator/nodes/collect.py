@@ -15,6 +15,7 @@ HARDWARE = (
     "cuda", "acs",
 )  # fmt: skip
 COUNTERS = ("counters", "nvlink_errors")
+EVERYTHING = (*HARDWARE, "programs", "guids")
 TOOLS_SHARE = 0.6  # of the time-out, so that a node with a hung tool still answers
 
 

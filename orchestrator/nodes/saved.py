@@ -1,0 +1,121 @@
+"""Reads saved files that name hosts and switches: hostfiles, and Slurm's topology in its three forms."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from orchestrator.config import hostlist
+from orchestrator.config.document import Document
+from orchestrator.config.fields import as_list
+from orchestrator.errors import InputError
+from orchestrator.nodes.answers import one_line
+
+MAX_BYTES = 256 * 2**20
+
+
+@dataclass(frozen=True)
+class Topology:
+    leaves: dict[str, tuple[str, ...]]  # name -> hosts
+    blocks: bool = False
+
+
+def read_file(path: Path) -> str:
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        text = file.read(MAX_BYTES + 1)
+    if len(text) > MAX_BYTES:
+        raise InputError(f"{path}: larger than the limit of {MAX_BYTES // 2**20} MiB")
+    if "\0" in text:
+        raise InputError(f"{path}: not UTF-8 text. Unpack it, or save it as UTF-8")
+    return text
+
+
+def hosts_in(text: str, place: str) -> tuple[str, ...]:
+    try:
+        return hostlist.expand(text)
+    except ValueError as error:
+        raise InputError(f"{place}: {text[:80]!r}: {error}") from None
+
+
+def read_hostfile(path: Path) -> tuple[str, ...]:
+    """Open MPI's `host slots=8`, MPICH's `host:8`, or hostlists. Slots are not GPUs, and are dropped."""
+    hosts: list[str] = []
+    for number, line in _lines(read_file(path)):
+        names = re.sub(r"\s\w+\s*=\s*\S+", "", line).strip()
+        hosts += hosts_in(re.sub(r"^([^:]*):\d+$", r"\1", names), f"{path}:{number}")
+        if len(hosts) > 100 * hostlist.MAX_NODES:
+            raise InputError(f"{path}: names more than the limit of {hostlist.MAX_NODES:,} nodes")
+    if not hosts:
+        raise InputError(f"{path}: names no host. Give one on each line")
+    return tuple(dict.fromkeys(hosts))
+
+
+def read_topology_file(path: Path) -> Topology:
+    text = read_file(path)
+    is_yaml = next((line for _, line in _lines(text)), "").startswith(("-", "["))
+    topology = _read_yaml(path) if is_yaml else read_topology(text, str(path))
+    if not topology.leaves:
+        raise InputError(
+            f"{path}: no switch or block with nodes. Give a topology.conf, a topology.yaml, "
+            "or the output of `scontrol show topology`"
+        )
+    return topology
+
+
+def read_topology(text: str, source: str) -> Topology:
+    """topology.conf, or `scontrol show topology`, which lists the nodes below the upper switches too."""
+    switches: dict[str, tuple[str, ...]] = {}
+    blocks: dict[str, tuple[str, ...]] = {}
+    for number, line in _lines(text):
+        if line.lower().startswith("include "):
+            raise InputError(
+                f"{source}:{number}: Include is not followed. Save `scontrol show topology` instead"
+            )
+        keys = {
+            key.lower(): value.strip('"') for key, value in re.findall(r'\b(\w+)\s*=\s*("[^"]*"|\S+)', line)
+        }
+        name = keys.get("switchname") or keys.get("blockname")
+        if name and keys.get("nodes", "(null)") != "(null)" and keys.get("switches", "(null)") == "(null)":
+            _add(switches if "switchname" in keys else blocks, name, keys["nodes"], f"{source}:{number}")
+    return Topology(switches or blocks, blocks=not switches)
+
+
+def _read_yaml(path: Path) -> Topology:
+    """A tree is nearer to the cabling than blocks are. After that, the cluster's default counts."""
+    document = Document(path)
+    entries = [
+        (index, entry) for index, entry in enumerate(as_list(document.data)) if isinstance(entry, dict)
+    ]
+    entries.sort(key=lambda item: str(item[1].get("cluster_default")).lower() != "true")
+    for kind, plural, singular in (("tree", "switches", "switch"), ("block", "blocks", "block")):
+        for index, entry in entries:
+            leaves: dict[str, tuple[str, ...]] = {}
+            for place, part in enumerate(as_list(_get(entry.get(kind), plural))):
+                if nodes := _get(part, "nodes"):
+                    line = document.line_of((index, kind, plural, place, "nodes"))
+                    _add(
+                        leaves, str(part.get(singular)), ",".join(map(str, as_list(nodes))), f"{path}:{line}"
+                    )
+            if leaves:
+                return Topology(leaves, blocks=kind == "block")
+    return Topology({})
+
+
+def _get(mapping: Any, key: str) -> Any:
+    return mapping.get(key) if isinstance(mapping, dict) else None
+
+
+def _add(leaves: dict[str, tuple[str, ...]], name: str, nodes: str, place: str) -> None:
+    name = one_line(name) or "unnamed"
+    leaves[name] = (*leaves.get(name, ()), *hosts_in(nodes, place))
+
+
+def _lines(text: str) -> Iterator[tuple[int, str]]:
+    """Numbered, without comments, and joined where one ends in a backslash."""
+    held = ""
+    for number, raw in enumerate([*text.splitlines(), ""], 1):
+        line = held + raw.partition("#")[0].strip()
+        held = line[:-1] if line.endswith("\\") else ""
+        if line and not held:
+            yield number, line
