@@ -1,0 +1,108 @@
+"""Everything that a hunt knows, worked out afresh from its results: nodes, then NICs, then the fabric."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from orchestrator.analysis.wording import counted, hostlist
+from orchestrator.config.inventory import Inventory
+from orchestrator.hunt import failures, link_findings
+from orchestrator.hunt.fabric import Fabric
+from orchestrator.hunt.links import Links
+from orchestrator.hunt.nodes import Nodes
+from orchestrator.hunt.partners import Partners
+from orchestrator.hunt.readings import ids, read
+from orchestrator.hunt.site import Site
+from orchestrator.hunt.tally import SLOW
+from orchestrator.hunt.trials import Booking
+from orchestrator.logs import fix_for
+from orchestrator.model import EngineName, Round, Trial, Verdict, trial_id
+from orchestrator.plan.timing import timeout_s
+from orchestrator.results import Result
+
+QUICK_ROUNDS, MOST_ROUNDS, MOST_RESIDENT_ROUNDS = 5, 12, 24
+
+
+class Inquiry:
+    def __init__(
+        self, inventory: Inventory, engine: EngineName, quick: bool, results: Sequence[Result]
+    ) -> None:
+        self._site = site = Site(inventory, engine, quick)
+        self._readings = read(results, site)
+        self._nodes = Nodes(site, self._readings)
+        self._links = Links(site, self._readings, self._nodes)
+        self._fabric = None if quick else Fabric(self._links)
+        self._number = self._readings[-1].round + 1 if self._readings else 1
+
+    def next_round(self) -> Round | None:
+        site, number = self._site, self._number
+        most = QUICK_ROUNDS if site.quick else MOST_RESIDENT_ROUNDS if site.resident else MOST_ROUNDS
+        if number > most or not (booked := self._book()):
+            return None
+        trials = tuple(replace(trial, id=trial_id(number, index)) for index, trial in enumerate(booked, 1))
+        purpose = "; ".join(dict.fromkeys(trial.purpose for trial in trials))
+        return Round(number, purpose, trials, timeout_s(trials, site.inventory, site.engine))
+
+    def _book(self) -> list[Trial]:
+        site, links, booking = self._site, self._links, Booking(self._site)
+        partners = Partners(links, booking)
+        if not links.readings:
+            partners.book()  # the NICs' first trials settle most of the cluster, so slow nodes wait for them
+        self._nodes.book(booking, links.trials)
+        if links.readings:
+            partners.book()
+        retests = len(booking.trials)
+        # A resident probe's rounds are too cheap to share.
+        if self._fabric and not partners.crosses_leaves and not (retests and site.resident):
+            self._fabric.book(booking)
+        near_guilt = SLOW / 2 if site.resident else 1.5 * SLOW
+        if 0 < retests == len(booking.trials) and any(
+            links.suspicion(end) > near_guilt for end in links.open
+        ):
+            partners.book_controls()
+        return booking.trials
+
+    def verdict(self) -> Verdict:
+        parts = [*self._nodes.verdicts(), *link_findings.verdicts(self._links)]
+        parts += self._fabric.verdicts() if self._fabric else ()
+        findings = tuple(finding for part in parts for finding in part.findings)
+        blamed = {finding.host for finding in findings}
+        parts += self._loose_ends({host for host in blamed if host} | self._nodes.out)
+        return Verdict(
+            findings,
+            tuple(dict.fromkeys(doubt for part in parts for doubt in part.doubts)),
+            tuple(dict.fromkeys(note for part in parts for note in part.advice)),
+            tuple(dict.fromkeys(host for part in parts for host in part.undecided if host not in blamed)),
+        )
+
+    def _loose_ends(self, blamed: set[str]) -> Iterator[Verdict]:
+        if self.next_round():
+            yield Verdict(doubts=("The hunt has questions left.",))
+        if self._site.quick:
+            yield Verdict(advice=("A quick hunt tests nodes and NICs, not uplinks or routing.",))
+        if unverified := [each for each in self._readings if each.result.unverified]:
+            first = unverified[0]
+            doubt = f"{counted(len(unverified), 'trial')} cannot be verified: {first.result.unverified} ({first.trial.id})."
+            yield Verdict(doubts=(doubt,))
+        blameless = [each for each in self._readings if blamed.isdisjoint(each.trial.hosts)]
+        if wrong := [each for each in blameless if failures.flaw_kind(each) == "wrong-data"]:
+            hosts = tuple(dict.fromkeys(host for each in wrong for host in each.trial.hosts))
+            doubt = (
+                f"Wrong values on {hostlist(hosts)} ({', '.join(ids(wrong, 3))}) were not traced to one node."
+            )
+            yield Verdict(doubts=(doubt,), undecided=hosts)
+        links = self._links
+        passing = (
+            r
+            for r in blameless
+            if not r.rate and links.sound.issuperset(r.ports or self._site.ports_of(r.trial.hosts[0]))
+        )
+        if failed := [each for each in passing if links.no_gdr.keys().isdisjoint(each.ports)]:
+            first = failed[0]
+            note = (
+                f"{counted(len(failed), 'trial')} failed on nodes that worked in others, such as "
+                f"{first.trial.id}: {failures.what_happened(first)}."
+            )
+            yield Verdict(advice=(note,))
+        shown = {cause.cause: each for each in blameless if each.rate for cause in each.result.log.causes}
+        for cause, each in shown.items():
+            yield Verdict(advice=(f"The log of {each.trial.id} shows {cause}. {fix_for(cause)}",))

@@ -1,0 +1,258 @@
+"""What the trials of NICs add up to, in words."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
+from statistics import median
+
+from orchestrator.analysis.wording import counted, figure, hostlist
+from orchestrator.hunt import failures, questions
+from orchestrator.hunt.links import End, Links
+from orchestrator.hunt.readings import Reading, ids
+from orchestrator.hunt.site import Port
+from orchestrator.hunt.tally import SHARED, SMALLEST_FAULT, sought
+from orchestrator.logs import fix_for
+from orchestrator.model import Finding, Verdict
+
+FASTER, FASTER_SIGMAS = 0.1, 4
+RUN = 3  # ports of neighbouring nodes, slow alike, that suggest a switch
+ALIKE = 0.08
+SLOW_ACTION = (
+    "Check the port's rate and error counters, and the PCIe link width of the NIC and its GPU. "
+    "Reseat or replace the cable, then the NIC."
+)
+DOWN_ACTION = "Check the port's state (`ibstat`), then its cable, transceivers and switch port."
+NO_GDR_ON_PURPOSE = " If these nodes are not meant to have GDR, set NCCL_NET_GDR_LEVEL: LOC in `env`."
+
+
+def verdicts(links: Links) -> Iterator[Verdict]:
+    yield from (failures.everywhere(failed, "between nodes") for failed in links.blocked.values())
+    yield from links.groups.verdicts()
+    slow = {end.port: proof for end, proof in links.slow.guilty.items() if end.port not in links.dead}
+    behind_acs = list(_acs(links, slow))
+    named = {finding.host for finding in behind_acs}
+    slow = {port: proof for port, proof in slow.items() if port.host not in named}
+    for ports, doubt in [*_runs(links, slow), *_never_inside(links, slow)]:
+        slow = {port: proof for port, proof in slow.items() if port not in ports}
+        yield Verdict(doubts=(doubt,), undecided=_hosts(ports))
+    findings = [*_no_gdr(links), *behind_acs, *_dead(links), *_unsteady(links, slow)]
+    findings += [_slow(links, port, proof) for port, proof in slow.items() if port not in links.lost_link]
+    yield Verdict(tuple(finding for finding in findings if finding.host not in links.nodes.out))
+    yield from _short(links)
+    yield from _unsettled(links)
+    yield Verdict(advice=tuple(_sensitivity(links)))
+
+
+def _hosts(ports: Iterable[Port]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(port.host for port in ports))
+
+
+def _partners(port: Port, proof: Sequence[Reading]) -> str:
+    partners = {other for each in proof for other in each.ports} - {port}
+    return f"with {counted(len(partners), 'sound partner')}"
+
+
+def _slow(links: Links, port: Port, proof: Sequence[Reading]) -> Finding:
+    rate, share = median(each.rate for each in proof), median(map(links.share, proof))
+    summary = (
+        f"{port} reaches {figure(rate)} GB/s, {share:.0%} of the {figure(rate / share)} of its peers, "
+        f"in {counted(len(proof), 'trial')} {_partners(port, proof)}."
+    )
+    figures = {"busbw": rate, "peers_busbw": rate / share, "share": share}
+    return Finding("slow-link", summary, SLOW_ACTION, *port, figures=figures, trials=ids(proof))
+
+
+def _unsteady(links: Links, slow: dict[Port, list[Reading]]) -> Iterator[Finding]:
+    action = fix_for("link-flap")
+    for port, (reading, cause) in links.lost_link.items():
+        summary = f"{port} lost its link during a trial."
+        yield Finding("link-flap", summary, action, *port, trials=ids([reading]), evidence=(cause.line,))
+    named = {*slow, *links.dead, *links.lost_link}
+    flapping = {end.port: proof for end, proof in links.unsteady.guilty.items() if end in links.slow.cleared}
+    for port, proof in flapping.items():
+        if port not in named:
+            dips = [dip for each in proof for dip in links.dips(each)]
+            samples, rate = sum(len(each.samples) for each in proof), median(each.rate for each in proof)
+            summary = (
+                f"{port} falls from {figure(rate)} to {figure(median(dips))} GB/s in {len(dips)} of "
+                f"{samples} samples, {_partners(port, proof)}."
+            )
+            figures = {"busbw": rate, "dip_busbw": median(dips), "dips": len(dips), "samples": samples}
+            yield Finding("link-flap", summary, action, *port, figures=figures, trials=ids(proof))
+
+
+def _dead(links: Links) -> Iterator[Finding]:
+    dead = sorted(links.dead.keys() - links.lost_link.keys(), key=str)
+    for host, group in groupby(dead, lambda port: port.host):
+        ports = list(group)
+        proof = [each for port in ports for each in links.dead[port]]
+        if _is_the_nodes_fault(links, ports, proof):
+            yield failures.of_host(host, proof, "with sound partners")
+            continue
+        for port in ports:
+            own = links.dead[port]
+            summary = (
+                f"{port} carried nothing in {counted(len(own), 'trial')} {_partners(port, own)}: "
+                f"{failures.what_happened(own[0])}."
+            )
+            lines = tuple(cause.line for cause in own[0].result.log.causes[:2])
+            yield Finding("link-down", summary, DOWN_ACTION, *port, trials=ids(own), evidence=lines)
+
+
+def _is_the_nodes_fault(links: Links, ports: Sequence[Port], proof: Sequence[Reading]) -> bool:
+    """NCCL falls back to sockets both when its one NIC is down and when the node has no RDMA at all."""
+    host, kinds = ports[0].host, set(map(failures.flaw_kind, proof))
+    every_nic = len(ports) == len(links.site.ports_of(host))
+    if shown := failures.shared_cause(host, proof):
+        return (
+            shown.cause != "socket-fallback" or "libibverbs" in shown.line or (every_nic and len(ports) > 1)
+        )
+    hangs = kinds == {"timeout"} and every_nic and (len(ports) > 1 or not links.site.on_gpus)
+    return hangs or "wrong-data" in kinds
+
+
+def _no_gdr(links: Links) -> Iterator[Finding]:
+    by_host = defaultdict(list)
+    for port, (reading, cause) in links.no_gdr.items():
+        by_host[port.host].append((port, reading, cause))
+    action, tried = fix_for("gdr-unavailable"), {host for each in links.tests for host in each.trial.hosts}
+    everywhere = len(by_host) > 1 and by_host.keys() >= tried - links.nodes.out and links.lanes_without_gdr
+    for host, shown in {None: next(iter(by_host.values()))}.items() if everywhere else by_host.items():
+        nics = ", ".join(str(port.nic) for port, _, _ in shown)
+        summary = (
+            f"On {host or 'every node'}, data for {nics} passes through host memory: NCCL does not use GDR."
+        )
+        yield Finding(
+            "gdr-unavailable",
+            summary,
+            action + NO_GDR_ON_PURPOSE * (host is None),
+            host,
+            trials=ids(reading for _, reading, _ in shown),
+            evidence=(shown[0][2].line,),
+        )
+
+
+def _contrasts(links: Links) -> list[Reading]:
+    return [each for each in links.readings if each.trial.purpose == questions.WITHOUT_GDR and each.rate]
+
+
+def _acs(links: Links, slow: dict[Port, list[Reading]]) -> Iterator[Finding]:
+    by_host: dict[str, list[tuple[list[Reading], Reading]]] = defaultdict(list)
+    for off in _contrasts(links):
+        if on := slow.get(off.ports[0]):
+            by_host[off.ports[0].host].append((on, off))
+    for host, pairs in by_host.items():
+        with_gdr = [each for on, _ in pairs for each in on]
+        if finding := _faster_without_gdr(links, host, with_gdr, [off for _, off in pairs]):
+            yield finding
+
+
+def _faster_without_gdr(
+    links: Links, host: str | None, on: list[Reading], off: list[Reading]
+) -> Finding | None:
+    slow, fast = (median(each.rate for each in arm) for arm in (on, off))
+    if fast / slow < 1 + links.stick(on[0]).margin(FASTER, FASTER_SIGMAS / math.sqrt(len(off))):
+        return None
+    summary = f"{host or 'Every node'} reaches {figure(slow)} GB/s a NIC with GDR on, and {figure(fast)} with GDR off."
+    figures = {"busbw": slow, "gdr_off_busbw": fast}
+    return Finding(
+        "acs-iommu", summary, fix_for("acs-iommu"), host, figures=figures, trials=ids(on[:4] + off)
+    )
+
+
+def _runs(links: Links, slow: dict[Port, list[Reading]]) -> Iterator[tuple[set[Port], str]]:
+    """Without a map, a slow switch looks like a row of slow nodes."""
+    shares = {p: median(map(links.share, proof)) for p, proof in slow.items() if p not in links.site.leaf_of}
+    for kind in links.site.inventory.kinds if shares else ():
+        live = (host for host in kind.hosts if host not in links.nodes.out)
+        rows = ([port for port in links.site.ports_of(host) if port in shares] for host in live)
+        for nics, alike in groupby(rows, lambda ports: [port.nic for port in ports]):
+            ports = {port for row in alike for port in row}
+            level = median(shares[port] for port in ports) if nics else 1
+            ports = {port for port in ports if abs(shares[port] / level - 1) < ALIKE}
+            if len(ports) >= RUN and len(_hosts(ports)) > 1:
+                yield (
+                    ports,
+                    (
+                        f"{', '.join(filter(None, nics)) or 'The NIC'} of {hostlist(_hosts(ports))} all reach {level:.0%} "
+                        "of their peers. Neighbours that are slow alike point to a switch: "
+                        "add `fabric.leaves` to tell."
+                    ),
+                )
+
+
+def _never_inside(links: Links, slow: dict[Port, list[Reading]]) -> Iterator[tuple[set[Port], str]]:
+    """Static routes to a port may all share one uplink."""
+    site = links.site
+    for port, proof in slow.items():
+        leaf = site.leaf_of.get(port)
+        if leaf and not site.adaptive and all(each.crowd and len(each.trial.hosts) > 1 for each in proof):
+            yield (
+                {port},
+                (
+                    f"{port} reaches {median(map(links.share, proof)):.0%} of its peers, but has no partner on "
+                    f"{leaf}. Either its own link or an uplink of that leaf is slow."
+                ),
+            )
+
+
+def _short(links: Links) -> Iterator[Verdict]:
+    for sort, stick in links.short.items():
+        on = [each for each in links.timed if each.kind is sort.kind]
+        if any(each.rate >= (links.expected(sort.kind, sort.gdr).floor or 0) for each in on):
+            continue  # a loop through a node's own NICs reached it
+        off = [each for each in _contrasts(links) if each.kind is sort.kind]
+        if off and (finding := _faster_without_gdr(links, None, on, off)):
+            yield Verdict((finding,), undecided=sort.kind.hosts)
+            continue
+        doubt = (
+            f"Even the best NICs of {hostlist(sort.kind.hosts)} reach only {figure(stick.level)} GB/s, where "
+            f"{sort.kind.nic_gbps:g} Gb/s should give {links.expected(sort.kind, sort.gdr)}. Check `nic_gbps`, "
+            "the ports' rates, the PCIe links and the CPU cores that a rank gets."
+        )
+        yield Verdict(doubts=(doubt,), undecided=sort.kind.hosts)
+
+
+def _unsettled(links: Links) -> Iterator[Verdict]:
+    tried = {end for each in links.timed for end in links.ends(each)}
+    short = {sort.kind for sort in links.short}
+    suspects: list[End] = []
+    untested: list[Port] = []
+    lonely: list[Port] = []
+    for end in links.open:
+        kind = links.site.lane_of[end.port].kind
+        if links.suspicion(end) >= SHARED:
+            suspects += [end] if kind not in short else []
+        elif end not in tried and end.port.host not in links.nodes.unproven:
+            (lonely if len(kind.hosts) == 1 else untested).append(end.port)
+    if suspects:
+        ports = list(dict.fromkeys(end.port for end in suspects))
+        shown = ", ".join(map(str, ports[:4])) + (f" and {len(ports) - 4:,} more" if len(ports) > 4 else "")
+        end = suspects[0]
+        seen = [each for tally in (links.failing, links.slow, links.unsteady) for each in tally.against(end)]
+        doubt = (
+            f"Slow, unsteady or failing, but the trials do not tell whose fault it is: {shown} (see "
+            f"{', '.join(ids(seen, 3))}). Hunt again with more nodes, or when the cluster is quiet."
+        )
+        yield Verdict(doubts=(doubt,), undecided=_hosts(ports))
+    if untested:
+        doubt = f"No measurement of {counted(len(set(untested)), 'NIC')} on {hostlist(_hosts(untested))}."
+        yield Verdict(doubts=(doubt,), undecided=_hosts(untested))
+    if lonely:
+        yield Verdict(
+            advice=(f"The network of {hostlist(_hosts(lonely))} was not tested: it has no like node.",)
+        )
+
+
+def _sensitivity(links: Links) -> Iterator[str]:
+    for sort, stick in links.sticks.items():
+        if (loss := sought(stick, links.site.quick)) > SMALLEST_FAULT + 0.005 and not sort.loopback:
+            yield f"Launches differ by {stick.noise:.1%} here, so a NIC that loses under {loss:.0%} may be missed."
+        if not sort.kind.nic_gbps:
+            yield (
+                f"Links of {hostlist(sort.kind.hosts)} reach {figure(stick.level)} GB/s. Without `nic_gbps`, "
+                "they are compared only with each other."
+            )
+        if links.site.on_gpus and not sort.kind.nics and sort.kind.gpus > 1:
+            yield f"Only the NIC of GPU 0 was tested on {hostlist(sort.kind.hosts)}. Name the `nics` to test each."

@@ -1,0 +1,195 @@
+"""A partner for each NIC that is not settled yet."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
+
+from orchestrator.hunt import questions
+from orchestrator.hunt.links import RECEIVES, End, Links
+from orchestrator.hunt.site import Lane, Port
+from orchestrator.hunt.tally import SHARED
+from orchestrator.hunt.trials import Booking
+
+REACH = 40  # how far to look for a partner on either side, so that the work stays linear
+MOST_BLIND = 4  # trials of a port with partners that are in doubt themselves
+CONTROLS = 3
+MAY_BE_ACS = 0.85
+CONTRASTS = 4  # pairs that stand for a cluster that is slow everywhere
+
+
+class Partners:
+    def __init__(self, links: Links, booking: Booking) -> None:
+        self._links, self._site, self._booking, self._trials = links, links.site, booking, links.trials
+        self._open = set(links.open)
+        self._usable = {port for port in links.live if port.host not in links.nodes.unproven}
+        self._met: dict[End, Counter[Port]] = defaultdict(Counter)
+        for each in links.tests:
+            if each.rate or self._trials.gdr(each.lane) == each.trial.settings.gdr:
+                for end in self._open.intersection(links.ends(each)):
+                    self._met[end].update(port for port in each.ports if port != end.port)
+        self._neighbours: dict[tuple[Lane, str | None], list[Port]] = defaultdict(list)
+        self._place: dict[Port, int] = {}
+        for port, lane in self._site.lane_of.items():
+            row = self._neighbours[lane, self._site.leaf_of.get(port)]
+            self._place[port] = len(row)
+            row.append(port)
+        self._leaving: Counter[str | None] = Counter()
+        self._undisturbed: set[str | None] = set()
+        self.crosses_leaves = False  # as far as is known, no booked trial needs the uplinks
+
+    def book(self) -> None:
+        ends = sorted(self._links.open, key=lambda end: -min(self._links.suspicion(end), SHARED))
+        waiting = [end for end in ends if self._free(end.port) and not self._book_nearby(end)]
+        self._join_odd_ones([end for end in waiting if not self._met[end]])
+        for end in waiting:
+            if self._free(end.port):
+                self._book_far(end)
+        self._book_contrasts()
+
+    def book_controls(self) -> None:
+        """Sound pairs beside the retests show whether the whole round was disturbed."""
+        ends = (End(port, self._links.ways[0]) for port in self._links.live if port in self._links.sound)
+        pairs = (
+            (end, partner)
+            for end in ends
+            if self._free(end.port) and (partner := self._nearby(end, self._is_cleared))
+        )
+        for end, partner in islice(pairs, CONTROLS):
+            self._book_link(end, partner)
+
+    def _free(self, port: Port) -> bool:
+        return port in self._usable and port not in self._booking.ports
+
+    def _is_cleared(self, end: End) -> bool:
+        return end in self._links.cleared
+
+    def _is_suspect(self, end: End) -> bool:
+        return self._links.suspicion(end) >= SHARED
+
+    def _around(self, port: Port) -> Iterator[Port]:
+        """On its leaf, nearest first. Without a map, neighbours in the inventory are likeliest to share one."""
+        row, place = (
+            self._neighbours[self._site.lane_of[port], self._site.leaf_of.get(port)],
+            self._place[port],
+        )
+        for step in range(1, min(len(row), REACH)):
+            yield from (row[other] for other in (place + step, place - step) if 0 <= other < len(row))
+
+    def _nearby(self, end: End, fits: Callable[[End], bool], again: bool = False) -> Port | None:
+        met = () if again else self._met[end]
+        free = (port for port in self._around(end.port) if port not in met and self._free(port))
+        return next((port for port in free if fits(End(port, -end.way))), None)
+
+    def _book_nearby(self, end: End) -> bool:
+        """A suspect needs a cleared partner. Others pair with each other, which tests two at once."""
+        suspect = self._is_suspect(end)
+
+        def alike(other: End) -> bool:
+            return other in self._open and self._is_suspect(other) == suspect
+
+        first, second = (self._is_cleared, self._open.__contains__) if suspect else (alike, self._is_cleared)
+        blind = self._met[end].total() >= MOST_BLIND
+        partner = (
+            self._nearby(end, self._is_cleared if blind else first)
+            or (None if blind else self._nearby(end, second))
+            or self._nearby(end, self._is_cleared, again=True)
+        )
+        if partner:
+            self._book_link(end, partner)
+        return partner is not None
+
+    def _book_link(self, end: End, partner: Port, loopback: bool = False) -> None:
+        ports = [partner, end.port] if end.way == RECEIVES else [end.port, partner]
+        self._booking.add((self._trials.loopback if loopback else self._trials.link)(ports), ports)
+        self._note_leaves(ports)
+
+    def _note_leaves(self, ports: Sequence[Port]) -> None:
+        leaves = set(map(self._site.leaf_of.get, ports))
+        self.crosses_leaves |= len(leaves) > 1 or None in leaves
+        self._leaving.update(leaves if len(leaves) > 1 else ())
+
+    def _join_odd_ones(self, ends: list[End]) -> None:
+        """The odd one of a leaf makes a ring of three with a pair, which saves it a round."""
+        if self._site.one_way or not ends:
+            return
+        trials = self._booking.trials
+        pairs = {
+            Port(host, next(iter(trial.settings.nics), None)): index
+            for index, trial in enumerate(trials)
+            if len(trial.hosts) == 2
+            for host in trial.hosts
+        }
+        for end in ends:
+            hosts = (p for p in self._around(end.port) if p in pairs and not self._met[End(p, end.way)])
+            index = next((pairs[p] for p in hosts if len(trials[pairs[p]].hosts) == 2), None)
+            if index is not None and self._free(end.port):
+                ports = [Port(host, end.port.nic) for host in (*trials[index].hosts, end.port.host)]
+                trials[index] = self._trials.link(ports)
+                self._booking.ports.add(end.port)
+
+    def _book_far(self, end: End) -> None:
+        """No partner on its leaf is free. Unless one will be, it takes one elsewhere, or one of its own NICs."""
+        met, links = self._met[end], self._links
+        near = [End(port, -end.way) for port in self._around(end.port) if port in self._usable]
+        blind = met.total() >= MOST_BLIND
+        if any(self._is_cleared(other) or not (blind or other.port in met) for other in near):
+            return
+        # A slow trial beside others may be a collision, so the next one has its leaves to itself.
+        apart = sum(not links.tells_of_ports(each) for each in links.slow.against(end) if each.crowd) > 1
+        far = [port for port in self._far(end.port, apart) if self._free(port)]
+        far.sort(key=met.__getitem__)
+        sound = next((port for port in far if self._is_cleared(End(port, -end.way))), None)
+        fresh = next((port for port in far if port not in met and not blind), None)
+        if partner := sound or fresh:
+            self._book_link(end, partner)
+            self._undisturbed.update(map(self._site.leaf_of.get, (end.port, partner)) if apart else ())
+        elif own := self._own_nic(end):
+            self._book_link(end, own, loopback=True)
+        elif not blind and (
+            known := self._nearby(end, self._open.__contains__, again=True) or next(iter(far), None)
+        ):
+            self._book_link(end, known)
+
+    def _far(self, port: Port, apart: bool) -> Iterator[Port]:
+        lane, own = self._site.lane_of[port], self._site.leaf_of.get(port)
+        if own in self._undisturbed or (apart and self._leaving[own]):
+            return
+        leaves = (leaf for leaf in (*self._site.leaves_on[lane], None) if leaf != own)
+        calm = (
+            leaf for leaf in leaves if leaf not in self._undisturbed and not (apart and self._leaving[leaf])
+        )
+        rows = (self._neighbours.get((lane, leaf), ()) for leaf in calm)
+        yield from islice((other for row in rows for other in row if self._free(other)), 4 * REACH)
+
+    def _own_nic(self, end: End) -> Port | None:
+        lane, met = self._site.lane_of[end.port], self._met[end]
+        if not self._site.on_gpus or sum(port in self._usable for port in self._site.lanes[lane][:REACH]) > 2:
+            return None
+        own = [port for port in self._site.ports_of(end.port.host) if port != end.port and self._free(port)]
+        own.sort(key=lambda port: (self._is_cleared(End(port, end.way)) != bool(met), met[port]))
+        tried = sum(times for port, times in met.items() if port.host == end.port.host)
+        return own[0] if own and tried < MOST_BLIND else None
+
+    def _book_contrasts(self) -> None:
+        """ACS slows only the GPU's own path to the NIC, so going through host memory is faster."""
+        links = self._links
+        tried = [each for each in links.readings if each.trial.purpose == questions.WITHOUT_GDR]
+        done = {port for each in tried for port in each.ports}
+        for end, proof in links.slow.guilty.items():
+            idle = end.port not in done and end.port not in self._booking.ports
+            if idle and proof[0].trial.settings.gdr and links.share(proof[0]) < MAY_BE_ACS:
+                others = (*self._around(end.port), *self._far(end.port, apart=False))
+                partner = next((p for p in others if p in links.sound and self._free(p)), None)
+                if partner and end.port.host not in links.nodes.out:
+                    self._book_contrast([end.port, partner])
+        for sort in links.short:
+            if sort.gdr and not sort.loopback and not any(each.kind is sort.kind for each in tried):
+                pairs = (
+                    each.ports for each in links.timed if each.kind is sort.kind and len(each.trial.hosts) > 1
+                )
+                for ports in islice((ports for ports in pairs if all(map(self._free, ports))), CONTRASTS):
+                    self._book_contrast(ports)
+
+    def _book_contrast(self, ports: Sequence[Port]) -> None:
+        self._booking.add(self._trials.without_gdr(ports), ports)
+        self._note_leaves(ports)

@@ -1,0 +1,255 @@
+"""Static routes across leaves: a bad cable is slow alone, and a collision only beside others."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator
+from statistics import median
+
+from orchestrator.analysis.wording import counted, figure
+from orchestrator.hunt import load, questions
+from orchestrator.hunt.crossing import Crossing, Route
+from orchestrator.hunt.links import Links
+from orchestrator.hunt.readings import Reading, ids
+from orchestrator.hunt.site import Port
+from orchestrator.hunt.trials import Booking
+from orchestrator.model import Finding, Verdict
+
+FEW_SLOW = 3  # a leaf with more slow routes than this has collisions, or too little capacity
+MANY_UPLINKS = 16  # with fewer, two routes often share one by chance
+MOST_RETRACES = 2  # rounds that a leaf with collisions spends on routes that were slow once
+
+
+class Routes:
+    def __init__(self, links: Links) -> None:
+        self._links, self._site, self._leaf = links, links.site, links.site.leaf_of
+        self.surveys = load.Exchanges(links, questions.SURVEY)
+        self._readings: dict[Route, list[Reading]] = defaultdict(list)
+        retraced = set()
+        for each in links.readings:
+            purpose = each.trial.purpose
+            if purpose in (questions.SURVEY, questions.RETRACE) and links.faulty.isdisjoint(each.ports):
+                self._readings[each.ports].append(each)
+                if purpose == questions.RETRACE:
+                    retraced |= {(each.round, self._leaf[port]) for port in each.ports}
+        self._retraces = Counter(leaf for _, leaf in retraced)
+        self._slow = [route for route, own in self._readings.items() if all(map(links.is_slow_route, own))]
+        self._sound: dict[Port, set[Port]] = defaultdict(set)  # port -> those that it reached at full rate
+        for one, other in self._readings.keys() - set(self._slow):
+            self._sound[one].add(other)
+            self._sound[other].add(one)
+        self._slow_alone = [route for route in self._slow if self._was_alone(route)]
+        self._proved = [route for route in self._slow_alone if len(self._readings[route]) > 1]
+        self.guilty: dict[str, list[Route]] = {}
+        for route in self._proved:
+            self._convict(route)
+        slow_first = (r for r in self._readings.values() if links.is_slow_route(r[0]) and r[0].crowd > 1)
+        counts = Counter(self._leaf[port] for own in slow_first for port in own[0].ports)
+        self._crowded = {leaf for leaf, count in counts.items() if count > FEW_SLOW}
+
+    @property
+    def collides(self) -> bool:
+        """One bad leaf makes trouble between itself and others. Collisions make it anywhere."""
+        troubled = [set(each.leaves) for each in self.surveys.all if not each.full and each.flows > 1]
+        return (
+            len(troubled) > 1
+            and not set.intersection(*troubled)
+            and 2 * len(troubled) > len(self.surveys.all)
+        )
+
+    def _was_alone(self, route: Route) -> bool:
+        return any(each.crowd == 1 for each in self._readings.get(route, ()))
+
+    def _leaves(self, route: Route) -> list[str]:
+        return [self._leaf[port] for port in route]
+
+    def _reaches_beyond(self, ports: Collection[Port], leaf: str) -> bool:
+        return any(self._leaf[other] != leaf for port in ports for other in self._sound.get(port, ()))
+
+    def _convict(self, route: Route) -> None:
+        """Either leaf of a slow route may hold the bad link. It is the one that other slow routes share."""
+        if not (self.guilty.keys().isdisjoint(self._leaves(route)) and self._links.sound.issuperset(route)):
+            return
+        for near, far in (route, route[::-1]):
+            leaf, other = self._leaf[near], self._leaf[far]
+            touching = [each for each in self._slow_alone if leaf in self._leaves(each)]
+            elsewhere = any(other not in self._leaves(each) for each in touching)
+            if (elsewhere and self._reaches_beyond(self._site.leaves[other], leaf)) or (
+                sum(far in each for each in touching) > 1 and self._follows_the_destination(near, far)
+            ):
+                self.guilty[leaf] = [route, *(each for each in touching if each != route)]
+
+    def _follows_the_destination(self, near: Port, far: Port) -> bool:
+        """Routes go by destination, so one bad uplink slows all of its leaf's ports to `far`, and no others."""
+        leaf, other = self._leaf[near], self._leaf[far]
+        reached = {self._leaf[port] for port in self._sound.get(near, ())}
+        many = (self._site.design_flows(leaf, other) or 0) >= MANY_UPLINKS
+        return self._reaches_beyond([far], leaf) and bool(reached - {other}) and (many or other in reached)
+
+    def _open(self, routes: list[Route], faulty_leaves: Collection[str]) -> list[Route]:
+        return [route for route in routes if not any(leaf in faulty_leaves for leaf in self._leaves(route))]
+
+    # The next round
+
+    def book(self, crossing: Crossing, booking: Booking, faulty_leaves: Collection[str]) -> None:
+        proved = self._open(self._proved, faulty_leaves)
+        for route in proved:
+            for variation in self._variations(route, crossing):
+                if crossing.is_free(variation) and crossing.idle.issuperset(self._leaves(variation)):
+                    crossing.idle.difference_update(self._leaves(variation))
+                    booking.add(self._links.trials.route(variation, questions.RETRACE), variation)
+        starved = [] if self.collides and not self._site.resident else self.surveys.unexplained(faulty_leaves)
+        self._book_surveys(self._may_survey(starved), crossing, booking)
+        self.book_retraces(crossing, booking, faulty_leaves, thorough=False)
+        accused = self._may_survey([leaf for route in proved for leaf in self._leaves(route)])
+        gaps = sorted(filter(self._has_gaps, crossing.idle), key=lambda leaf: self._turn(leaf, crossing))
+        self._book_surveys(accused + gaps, crossing, booking)
+
+    def _may_survey(self, leaves: list[str]) -> list[str]:
+        most = load.MOST_TURNS + self._site.resident
+        return [leaf for leaf in dict.fromkeys(leaves) if len(self.surveys.of[leaf]) < most]
+
+    def _turn(self, leaf: str, crossing: Crossing) -> tuple[int, int, str]:
+        return len(self.surveys.of[leaf]), -len(crossing.free[leaf]), leaf
+
+    def _has_gaps(self, leaf: str) -> bool:
+        """Whether some of its uplinks may have carried no flow yet. A second partner reaches most of those."""
+        site, turns = self._site, len(self.surveys.of[leaf])
+        ports = site.leaves[leaf]
+        slots = {
+            port: site.slot[port] % (site.uplinks[leaf] or len(ports) + site.slot[port]) for port in ports
+        }
+        covered = len({slots[port] for port in ports if self.surveys.crossed[port]}) / len(
+            set(slots.values())
+        )
+        if turns < 2:
+            return covered < 1 or site.one_way
+        return turns < load.MOST_TURNS and covered < 0.5
+
+    def _book_surveys(self, wanting: list[str], crossing: Crossing, booking: Booking) -> None:
+        for leaves in crossing.match(wanting, self.surveys.met):
+            # Where trials go one way, each leaf sends in turn.
+            sent = [sum(each.leaves[0] == leaf for each in self.surveys.of[leaf]) for leaf in leaves]
+            ordered = leaves[::-1] if sent[0] > sent[1] else leaves
+            for route in crossing.routes(ordered, self.surveys.crossed, self._site.design_flows(*leaves)):
+                booking.add(self._links.trials.route(route, questions.SURVEY), route)
+
+    def _variations(self, route: Route, crossing: Crossing) -> Iterator[Route]:
+        """Each port with a third leaf, then with another port of the same leaf, then the route once more."""
+        if not crossing.is_free(route):
+            return
+        lane, pair = self._site.lane_of[route[0]], self._leaves(route)
+        others = [leaf for leaf in self._site.leaves_on[lane] if leaf not in pair and leaf in crossing.free]
+        alone = [each for each in self._readings if each != route and self._was_alone(each)]
+        for leaves_for in (lambda _: others, lambda index: pair[index : index + 1]) if others else ():
+            for index, replaced in enumerate(route):
+                kept, leaves = route[1 - index], leaves_for(index)
+                if not any(each[1 - index] == kept and self._leaf[each[index]] in leaves for each in alone):
+                    leaf = next(
+                        (leaf for leaf in leaves if leaf in crossing.idle and crossing.on_lane(leaf, lane)),
+                        "",
+                    )
+                    if stand_in := self._stand_in(replaced, crossing.on_lane(leaf, lane)):
+                        yield (kept, stand_in) if index else (stand_in, kept)
+        if len(self._readings[route]) < 3:
+            yield route
+
+    def _stand_in(self, port: Port, candidates: list[Port]) -> Port | None:
+        """On another leaf, the port in the same slot is likeliest to be reached over the same uplink."""
+        site = self._site
+        uplinks = site.uplinks[self._leaf[port]] or len(site.slot)
+
+        def same_uplink(other: Port) -> bool:
+            return (site.slot[other] - site.slot[port]) % uplinks == 0
+
+        return min(
+            (other for other in candidates if other != port),
+            key=lambda other: same_uplink(other) == (self._leaf[other] == self._leaf[port]),
+            default=None,
+        )
+
+    def book_retraces(
+        self, crossing: Crossing, booking: Booking, faulty_leaves: Collection[str], thorough: bool
+    ) -> None:
+        """Slow routes again, with fewer beside them each time. `thorough` takes likely collisions too."""
+        proved = set(self._proved)
+        leads = [
+            r for r in self._open(self._slow, faulty_leaves) if r not in proved and self._is_lead(r, thorough)
+        ]
+        by_leaves: dict[frozenset[str], list[Route]] = defaultdict(list)
+        for route in sorted(filter(crossing.is_free, leads), key=self._urgency):
+            by_leaves[frozenset(self._leaves(route))].append(route)
+        for leaves, routes in by_leaves.items():
+            if crossing.idle >= leaves:
+                crossing.idle -= leaves
+                room = self._site.design_flows(*leaves) or len(routes)
+                count = 1 if self._was_alone(routes[0]) else max(1, min(len(routes) // 2, room // 4))
+                chosen = {port: route for route in reversed(routes[:count]) for port in route}
+                for route in routes[:count]:
+                    if all(chosen[port] == route for port in route):
+                        booking.add(self._links.trials.route(route, questions.RETRACE), route)
+
+    def _best(self, route: Route) -> tuple[float, bool]:
+        """Its best share, and whether a collision would give just that."""
+        best = max(self._readings[route], key=lambda each: each.rate)
+        share = self._links.share(best)
+        return share, self._links.stick(best).fits_collision(share)
+
+    def _urgency(self, route: Route) -> tuple[bool, bool, int, float]:
+        share, fits = self._best(route)
+        return not self._was_alone(route), fits, -len(self._readings[route]), share
+
+    def _is_lead(self, route: Route, thorough: bool) -> bool:
+        leaves = self._leaves(route)
+        if self._was_alone(route) or len(self._readings[route]) > 1 or self._crowded.isdisjoint(leaves):
+            return True
+        retraces = max(self._retraces[leaf] for leaf in leaves)
+        if not self._best(route)[1]:
+            return retraces < MOST_RETRACES
+        return thorough and not retraces and not all(map(self._saturates, leaves))
+
+    def _saturates(self, leaf: str) -> bool:
+        """Whether adaptive routing can fill all its uplinks, and so show a weak one on any routing table."""
+        sound = sum(port in self._links.sound for port in self._site.leaves[leaf])
+        return self._site.adaptive and self.collides and sound >= (self._site.uplinks[leaf] or sound + 1)
+
+    # The verdict
+
+    def finding(self, leaf: str) -> Finding:
+        routes = self.guilty[leaf]
+        proof = [each for route in routes for each in self._readings[route] if each.crowd == 1]
+        rate, peers = median(each.rate for each in proof), self._links.stick(proof[0]).level
+        summary = (
+            f"Consistent with a bad uplink: {counted(len(routes), 'static route')} that {leaf} shares reach "
+            f"{figure(rate)} GB/s of {figure(peers)} even alone, while their NICs and the other leaves are sound."
+        )
+        figures = {"busbw": rate, "peers_busbw": peers, "share": rate / peers}
+        evidence = tuple(f"slow route: {one} and {other}" for one, other in routes[:4])
+        return Finding(
+            "bad-uplink",
+            summary,
+            load.ACTION,
+            leaf=leaf,
+            figures=figures,
+            trials=ids(proof),
+            evidence=evidence,
+        )
+
+    def verdicts(self, faulty_leaves: Collection[str]) -> Iterator[Verdict]:
+        slow = self._open(self._slow, faulty_leaves)
+        suspect = [
+            r for r in slow if self._was_alone(r) or (self._is_lead(r, False) and not self._best(r)[1])
+        ]
+        if suspect:
+            route = min(suspect, key=self._urgency)
+            leaves = {leaf for each in suspect for leaf in self._leaves(each)}
+            doubt = (
+                f"{counted(len(suspect), 'static route')} across {load.leaf_list(leaves)} stayed slow: "
+                f"{route[0]} and {route[1]} reach {self._best(route)[0]:.0%} of their rate (see "
+                f"{self._readings[route][-1].trial.id}). An uplink of either leaf fits; their counters would tell."
+            )
+            yield Verdict(doubts=(doubt,))
+        if beside := len(slow) - len(suspect):
+            note = (
+                f"{beside:,} of {counted(len(self._readings), 'static route')} were slow beside others, as "
+                "collisions make them. They were not all tried alone, so a bad uplink may hide among them."
+            )
+            yield Verdict(advice=(note,))

@@ -1,0 +1,82 @@
+"""Hunts on the simulator, in this process and without files. The accuracy benchmark uses it too."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from orchestrator import hunt
+from orchestrator.config.inventory import Inventory
+from orchestrator.engines.nccl_tests import launch_of
+from orchestrator.launchers.simulator.play import play_round
+from orchestrator.logs.text import TextReader
+from orchestrator.model import Verdict
+from orchestrator.results import prove
+
+
+def host(number):
+    return f"n{number:04}"
+
+
+def cluster(nodes=16, nics=2, per_leaf=4, rails=True, uplinks="all", faults=(), noise=0.01, seed=0, **more):
+    """`per_leaf` 0 leaves the map out. `more` holds keys of the nodes, and `adaptive_routing`."""
+    hosts, names = [host(number) for number in range(1, nodes + 1)], [f"mlx5_{nic}" for nic in range(nics)]
+    leaves = [
+        {
+            "name": f"leaf{start // per_leaf}{chr(ord('a') + rail) if rails else ''}",
+            "hosts": hosts[start : start + per_leaf],
+            "nics": own,
+            "uplinks": per_leaf * max(len(own), 1) if uplinks == "all" else uplinks,
+        }
+        for start in (range(0, nodes, per_leaf) if per_leaf else ())
+        for rail, own in enumerate([[name] for name in names] if rails and names else [names])
+    ]
+    inventory = Inventory.model_validate({
+        "launcher": {"kind": "simulate", "seed": seed, "noise": noise, "faults": list(faults)},
+        "fabric": {"adaptive_routing": more.pop("adaptive_routing", True), "leaves": leaves},
+        "nodes": [{"hosts": hosts, "gpu": "H100-SXM", "gpus": 8, "nics": names, "nic_gbps": 400} | more],
+    })  # fmt: skip
+    assert not list(inventory.mistakes())
+    return inventory
+
+
+def result_of(trial, step, text, inventory):
+    reader = TextReader(trial.id)
+    reader.feed(text)
+    return prove(trial, step, reader.finish(), inventory)
+
+
+def simulate(inventory, round_):
+    launches = [launch_of(trial, inventory, Path()) for trial in round_.trials]
+    played = play_round(inventory, launches, round_.timeout_s)
+    return [result_of(each, played[each.id].step, played[each.id].text, inventory) for each in round_.trials]
+
+
+@dataclass
+class Hunted:
+    verdict: Verdict
+    rounds: list
+    results: list
+
+    @property
+    def named(self):
+        return {place(vars_of(finding)) for finding in self.verdict.findings}
+
+
+def vars_of(finding):
+    return {key: getattr(finding, key) for key in ("cause", "host", "nic", "gpu", "leaf")}
+
+
+def place(fault):
+    """A planted fault or a finding, as far as a hunt is to name it."""
+    gpu = fault.get("gpu") if fault["cause"] == "slow-nvlink" else None
+    return fault["cause"], fault.get("host"), fault.get("nic"), gpu, fault.get("leaf")
+
+
+def rehearse(truth, known=None, quick=False, measure=simulate):
+    """`known` is the inventory that the hunt is given, where it knows less than the truth."""
+    known, rounds, results = known or truth, [], []
+    while round_ := hunt.next_round(known, "nccl-tests", quick, results):
+        booked = [(name, gpu) for trial in round_.trials for name in trial.hosts for gpu in trial.gpus]
+        assert len(booked) == len(set(booked)), "a GPU is in two trials of a round"
+        rounds.append(round_)
+        results += measure(truth, round_)
+    return Hunted(hunt.conclude(known, "nccl-tests", quick, results), rounds, results)
