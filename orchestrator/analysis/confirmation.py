@@ -1,7 +1,6 @@
 """Which slow trials mean something. Among thousands of launches a few dip for no lasting reason."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
 from typing import Literal
 
 from orchestrator.analysis.expected import RINGS
@@ -21,11 +20,20 @@ def standings(grades: dict[Measurement, Grade]) -> dict[Measurement, Standing]:
     return {each: evidence.standing(each) for each in slow}
 
 
-def _subject(each: Measurement, collective: str | None = None) -> object:
-    """The same parts under the same switches. The ring collectives all take the same path."""
-    cell = each.cell._replace(collective="", algo="" if each.cell.algo == "Ring" else each.cell.algo)
-    name = collective or each.cell.collective
-    return cell, each.hosts or each.id, each.gpus, "ring" if name in RINGS else name
+def _parts(each: Measurement) -> object:
+    """The same parts under the same switches, in the same run: another day's figures refute nothing."""
+    return each.cell._replace(collective="", algo=""), each.origin.run, each.hosts or each.id, each.gpus
+
+
+def _subject(each: Measurement) -> object:
+    """The ring collectives all take the same path, so they speak for each other."""
+    return _parts(each), "ring" if _is_ring(each) else (each.cell.collective, each.cell.algo)
+
+
+def _is_ring(each: Measurement) -> bool:
+    cell = each.cell
+    may_differ = cell.collective == "all_reduce" and not each.origin.host_memory  # a tree, or NVLS
+    return cell.collective in RINGS and (cell.algo == "Ring" or not (cell.algo or may_differ))
 
 
 class _Evidence:
@@ -35,10 +43,10 @@ class _Evidence:
         self._slow, self._fine = Counter(map(_subject, slow)), Counter(map(_subject, fine))
         self._slow_cells = Counter(each.cell for each in slow)
         self._cells = Counter(each.cell for each in grades)
-        self._slow_rings = Counter(host for each in _rings(slow) for host in each.hosts)
+        self._slow_hosts = Counter(host for each in slow for host in each.hosts)
         suspects = {each.hosts[0] for each in slow if each.hosts}
         self._fine_rings = defaultdict(list)
-        for each in _rings(fine):
+        for each in filter(_is_ring, fine):
             hosts = frozenset(each.hosts)
             for host in suspects & hosts:
                 self._fine_rings[host].append((each, hosts))
@@ -50,27 +58,22 @@ class _Evidence:
             return "confirmed"
         if fine:
             return "one-off" if slow == 1 else "unconfirmed"
-        if self._fine[_subject(each, "all_reduce")]:  # the rings on these very nodes were fine
+        if self._fine[_parts(each), "ring"]:  # the rings on these very nodes were fine
             return "one-off" if in_cell > 1 else "unconfirmed"
         if self._outrun(each):
             return "one-off"
-        seconded = any(self._slow_rings[host] > (each.cell.collective in RINGS) for host in each.hosts)
+        seconded = any(self._slow_hosts[host] > 1 for host in each.hosts)
         return "confirmed" if seconded or in_cell <= FEW_TRIALS else "unconfirmed"
 
     def _outrun(self, each: Measurement) -> bool:
         """The slowest member paces a ring, so a fast ring through the same parts clears them."""
         bar = self._grades[each].missed
         assert bar
-        return each.cell.collective in RINGS and any(
+        return _is_ring(each) and any(
             ring.plateau >= bar.least
             and (ring.cell.gdr == each.cell.gdr or not each.over_network)
-            and ring.cell.algo == "Ring"
             and ring.origin is each.origin
             and hosts.issuperset(each.hosts)
             and set(ring.gpus).issuperset(each.gpus)
             for ring, hosts in (self._fine_rings[each.hosts[0]] if each.hosts else ())
         )
-
-
-def _rings(measurements: Iterable[Measurement]) -> Iterable[Measurement]:
-    return (each for each in measurements if each.cell.collective in RINGS)

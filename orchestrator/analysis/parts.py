@@ -39,14 +39,19 @@ def _is_plain_ring(each: Measurement) -> bool:
 
 
 def _normal(rings: Sequence[Measurement]) -> dict[Cell, float]:
-    """What like nodes give, unless all of them are below the hardware."""
+    """What like nodes give at their best scale, unless all of them are below the hardware."""
     cells = defaultdict(list)
     for each in rings:
         cells[each.cell].append(each)
-    return {
-        cell: max(median_high(each.plateau for each in like), min(_sure_of(each) for each in like))
-        for cell, like in cells.items()
-    }
+    best: dict[Cell, float] = defaultdict(float)
+    for cell, like in cells.items():
+        usual = median_high(each.plateau for each in like)
+        best[_any_scale(cell)] = max(best[_any_scale(cell)], usual, min(map(_sure_of, like)))
+    return {cell: best[_any_scale(cell)] for cell in cells}
+
+
+def _any_scale(cell: Cell) -> Cell:
+    return cell._replace(nodes=min(cell.nodes, 2))
 
 
 def _sure_of(each: Measurement) -> float:

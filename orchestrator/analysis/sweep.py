@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
 
 from orchestrator.analysis.confirmation import standings
 from orchestrator.analysis.failures import judge_failures
@@ -17,7 +18,8 @@ Grades = dict[Measurement, Grade]
 
 
 def judge(measurements: Sequence[Measurement], grades: Grades) -> Verdict:
-    failures = judge_failures(measurements)
+    by_run = groupby(measurements, key=lambda each: each.origin.run)
+    failures = combined(judge_failures(list(like)) for _, like in by_run)
     slow = defaultdict(list)
     for each, standing in standings(grades).items():
         slow[standing].append(each)

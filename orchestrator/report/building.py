@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import compress
+from operator import not_
 from pathlib import Path
 
 from orchestrator.analysis.grades import grade
@@ -78,25 +80,41 @@ def _merge(
     parts: list[tuple[Run, State, Sequence[Result]]], loose: list[Measurement], inventory: Inventory | None
 ) -> Report:
     runs = [run for run, _, _ in parts]
+    prefixes = {run: _prefix(run, runs) if len(runs) > 1 or loose else "" for run in runs}
     swept, verdicts = list(loose), []
     hunted: list[Measurement] = []
     for run, state, results in parts:
-        prefix = _prefix(run, runs) if len(runs) > 1 or loose else ""
-        verdicts.append(_what_is_missing(run, state, prefix))
+        verdicts.append(_what_is_missing(run, state, prefixes[run]))
+        (hunted if run.setup.kind == "hunt" else swept).extend(of_results(run, results, prefixes[run]))
         if run.setup.kind == "hunt":
-            hunted += of_results(run, results, prefix)
             verdict = conclude(run.inventory, run.setup.engine, run.setup.quick, results)
-            verdicts.append(replace(verdict, findings=tuple(_renamed(verdict.findings, prefix))))
-        else:
-            swept += of_results(run, results, prefix)
+            verdicts.append(replace(verdict, findings=tuple(_renamed(verdict.findings, prefixes[run]))))
     grades = grade(swept)
     verdict = combined([*verdicts, judge(swept, grades)])
-    if len(runs) == 1 and verdict.findings:
-        verdict = with_evidence(verdict, runs[0])
+    for run, prefix in prefixes.items():
+        verdict = _with_evidence(verdict, run, prefix)
+    if len(runs) + bool(loose) > 1:
+        verdict = replace(verdict, findings=_each_once(verdict.findings))
     inventories = [run.setup.inventory for run in runs] + ([inventory] if inventory else [])
     finished = all(state.finished for _, state, _ in parts)
     title = ", ".join(dict.fromkeys(each.name for each in inventories)) or "logs"
     return Report(title, verdict, swept + hunted, grades, runs, inventories, finished)
+
+
+def _with_evidence(verdict: Verdict, run: Run, prefix: str) -> Verdict:
+    """A run's counters bear only on the findings that its own trials prove."""
+    own = [not each.trials or each.trials[0].startswith(prefix) for each in verdict.findings]
+    joined = with_evidence(replace(verdict, findings=tuple(compress(verdict.findings, own))), run)
+    others = compress(verdict.findings, map(not_, own))
+    return replace(joined, findings=(*others, *joined.findings))
+
+
+def _each_once(findings: Iterable[Finding]) -> tuple[Finding, ...]:
+    """Of runs that find the same fault, the latest speaks."""
+    places = {
+        (each.cause, each.host or each.leaf or each.summary, each.nic, each.gpu): each for each in findings
+    }
+    return tuple(places.values())
 
 
 def _prefix(run: Run, runs: list[Run]) -> str:

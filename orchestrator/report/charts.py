@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import cycle, islice
-from math import ceil, floor, log10
+from math import ceil, floor, log2, log10
 from typing import TypeVar
 
 import pandas as pd
@@ -46,8 +46,7 @@ def against_size(report: Report) -> Iterator[Chart]:
 
 
 def _size_chart(report: Report, curves: dict[Cell, pd.DataFrame]) -> Chart:
-    plain = [cell for cell in curves if cell.gdr != "off"] or list(curves)
-    shown = _evenly(sorted(plain, key=lambda cell: (cell.nodes, cell.gpus)), len(COLOURS))
+    shown = _telling(list(curves))
     title = f"{shown[0].collective} by message size ({describe(shown[0])})"
     axes = new_axes(title)
     axes.set(xscale="log", yscale="log")
@@ -64,9 +63,21 @@ def _size_chart(report: Report, curves: dict[Cell, pd.DataFrame]) -> Chart:
     return finish(axes, title)
 
 
+def _telling(cells: list[Cell]) -> list[Cell]:
+    """The ladder of whole nodes under the first settings, then as many others as there is room for."""
+    cells = sorted(cells, key=lambda cell: (cell.gdr == "off", -cell.gpus))
+    ladder = [cell for cell in cells if (cell.gpus, _variant(cell)) == (cells[0].gpus, _variant(cells[0]))]
+    steps = _evenly(sorted(ladder, key=lambda cell: cell.nodes), len(COLOURS))
+    return [*steps, *(cell for cell in cells if cell not in ladder)][: len(COLOURS)]
+
+
+def _variant(cell: Cell) -> str:
+    return ", ".join(filter(None, ("GDR off" * (cell.gdr == "off"), unusual(cell))))
+
+
 def _name(cell: Cell, among: Sequence[Cell]) -> str:
     gpus = f" x {cell.gpus}" if len({each.gpus for each in among}) > 1 else ""
-    settings = unusual(cell) if len(set(map(unusual, among))) > 1 else ""
+    settings = _variant(cell) if len(set(map(_variant, among))) > 1 else ""
     scale = counted(cell.nodes, "node") + gpus if cell.nodes else "unknown scale"
     return clipped(", ".join(filter(None, (scale, settings))), 36)
 
@@ -78,7 +89,8 @@ def _log_axes(axes: Axes, points: pd.DataFrame, highest: float) -> None:
     sizes = sorted(set(points.loc[points["busbw"] >= decades[0], "size_bytes"])) or [
         points["size_bytes"].max()
     ]
-    ticks = sizes[:: -ceil(len(sizes) / 8)]
+    powers = range(round(log2(sizes[-1])), round(log2(sizes[0])) - 1, -1)
+    ticks = [2**power for power in powers[:: ceil(len(powers) / 8)]]
     axes.minorticks_off()
     axes.set_yticks(decades, [f"{decade:g}" for decade in decades])
     axes.set_xticks(ticks, [format_bytes(size) for size in ticks])

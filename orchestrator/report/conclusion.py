@@ -26,7 +26,7 @@ def _sentences(cells: dict[Cell, list[Measurement]]) -> Iterator[str]:
     plain = [cell for cell in cells if cell.collective == first.collective and cell.gdr != "off"] or [first]
     smallest = min(plain, key=lambda cell: (cell.nodes, -cell.gpus))
     largest = max(plain, key=lambda cell: (cell.nodes, cell.gpus))
-    yield f"With {describe(first)}, {first.collective} gives {_figures(cells[smallest])}."
+    yield f"{first.collective} ({describe(first)}) gives {_figures(cells[smallest])}."
     if largest != smallest:
         yield f"It gives {_figures(cells[largest])}."
     if largest.gdr == "on" and (off := cells.get(largest._replace(gdr="off"))):

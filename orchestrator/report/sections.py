@@ -20,6 +20,10 @@ from orchestrator.report.summary import PART_NAMES, Table, by_scale, describe
 MOST_ROWS = 300
 STANDS_OUT = 0.93
 _WORST_SHOWN = 20
+_MAP_TEXT = (
+    "Each square is the best ring through that part, against like nodes and the hardware. A sweep uses all "
+    "NICs at once, so it shades whole nodes, and the partners of a slow one; a hunt tells them apart."
+)
 
 
 @dataclass(frozen=True)
@@ -146,6 +150,7 @@ def _contrasts(report: Report) -> Section:
 def _parts(report: Report) -> Section:
     shares, pairs = parts.shares(report.measurements), parts.gpu_pairs(report.measurements)
     drawn = list(maps.node_maps(report, shares))
+    mapped = bool(drawn)
     if pairs:
         host = min(pairs, key=lambda host: min(pairs[host].values()))
         among = f", which has the slowest pair of {len(pairs):,} nodes" * (len(pairs) > 1)
@@ -163,8 +168,7 @@ def _parts(report: Report) -> Section:
     ]
     return Section(
         "Nodes, NICs and GPU pairs",
-        "Each square is the best ring through that part, against like nodes and the hardware. A sweep uses all "
-        "NICs at once, so it shades whole nodes, and the partners of a slow one; a hunt tells them apart.",
+        _MAP_TEXT if mapped else "",
         drawn,
         _table("The lowest", ("node", "parts", "of normal"), rows),
     )
