@@ -86,7 +86,7 @@ def _speeds(side: Sequence[Measurement], of_cell: dict[Cell, int], tops: dict[in
 def _paired(was: pd.DataFrame, now: pd.DataFrame, cells: list[Cell]) -> pd.DataFrame:
     """The same test on the same nodes, before and after, with the change that noise allows."""
     before, after = (side.groupby(_TEST + _SET)["speed"].agg(["median", "std"]) for side in (was, now))
-    pairs = before.join(after, how="inner", lsuffix="_old", rsuffix="_new").reset_index()
+    pairs = _side_by_side(before, after).reset_index()
     pairs["change"] = pairs["median_new"] - pairs["median_old"]
     by_test = pairs.groupby(_TEST)["change"]
     pairs["own"] = pairs["change"] - by_test.transform("median")
@@ -98,6 +98,10 @@ def _paired(was: pd.DataFrame, now: pd.DataFrame, cells: list[Cell]) -> pd.DataF
     return pairs
 
 
+def _side_by_side(before: pd.DataFrame, after: pd.DataFrame) -> pd.DataFrame:
+    return before.add_suffix("_old").join(after.add_suffix("_new"), how="inner")
+
+
 def _least(tests: pd.DataFrame, cells: list[Cell]) -> "pd.Series[float]":
     factors = {
         number: HOST_MEMORY_FACTOR if cell.source == "host-memory" else 1 for number, cell in enumerate(cells)
@@ -107,7 +111,7 @@ def _least(tests: pd.DataFrame, cells: list[Cell]) -> "pd.Series[float]":
 
 def _cells(was: pd.DataFrame, now: pd.DataFrame, pairs: pd.DataFrame, cells: list[Cell]) -> pd.DataFrame:
     before, after = (side.groupby(_TEST)["speed"].agg(["median", "size"]) for side in (was, now))
-    table = before.join(after, how="inner", lsuffix="_old", rsuffix="_new")
+    table = _side_by_side(before, after)
     by_test = pairs.groupby(_TEST)
     # Of two node sets, the one that moved less speaks for the cell; the other is a matter of nodes.
     quartiles = (

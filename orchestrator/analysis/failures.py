@@ -9,6 +9,7 @@ from orchestrator.analysis.measurements import CUT_OFF, Measurement
 from orchestrator.analysis.wording import HUNT, MOST_PROOFS, counted, hostlist
 from orchestrator.logs import Diagnosis, fix_for
 from orchestrator.model import Finding, Verdict
+from orchestrator.results import Flaw
 
 # A host that reports one of these may be the healthy end.
 _BETWEEN_HOSTS = {"rdma-unreachable", "socket-interface", "sharp-unavailable", "data-corruption"}
@@ -88,7 +89,8 @@ def _symptoms(each: Measurement) -> Iterator[Symptom]:
     sent_alone = alone if each.origin.planned else ()
     causes = [cause for cause in result.causes if _counts(cause, each)] if result.log.causes else []
     if flaw and flaw.kind in ("crashed", "timeout", "no-rows"):
-        causes = [cause for cause in causes if cause.fatal][:1]  # the rest follow from the first
+        # The other causes follow from the first.
+        causes = [cause for cause in causes if cause.fatal or _slowed(cause, flaw)][:1]
     for cause in causes:
         hosts = () if cause.cause in _NAMES_NO_HOST else cause.hosts
         if each.origin.planned:
@@ -107,6 +109,11 @@ def _symptoms(each: Measurement) -> Iterator[Symptom]:
         yield Symptom(slug, each, () if slug == "unproven" else sent_alone, flaw.text)
 
 
+def _slowed(cause: Diagnosis, flaw: Flaw) -> bool:
+    """Over TCP, a transfer can be slow enough to time out."""
+    return flaw.kind == "timeout" and cause.cause == "socket-fallback"
+
+
 def _counts(cause: Diagnosis, each: Measurement) -> bool:
     flaw = each.result.flaw
     if cause.cause == "data-corruption":
@@ -118,7 +125,7 @@ def _counts(cause: Diagnosis, each: Measurement) -> bool:
         wanted = not inventory or (
             inventory.gdr_expected if cause.cause == "gdr-unavailable" else not inventory.sockets_on_purpose
         )
-        return wanted and not each.origin.planned
+        return wanted and (not each.origin.planned or bool(flaw and _slowed(cause, flaw)))
     return bool(flaw) or not cause.fatal or cause.cause in ("link-flap", "gpu-error")
 
 

@@ -31,7 +31,8 @@ def results_table(measurements: Sequence[Measurement]) -> "pd.DataFrame":
 
     words = ("collective", *SWITCHES, "note", "hardware", "hosts", "gpu_ids", "trial")
     text = io.StringIO(_as_csv(measurements))
-    return pd.read_csv(text, converters=dict.fromkeys(words, str))
+    blanks = {name: [""] for name in COLUMNS if name not in words}
+    return pd.read_csv(text, dtype=dict.fromkeys(words, str), keep_default_na=False, na_values=blanks)
 
 
 def _as_csv(measurements: Sequence[Measurement]) -> str:
