@@ -49,7 +49,8 @@ _TUNNEL = """cat >"$scratch/tunnel" <<'END' && chmod +x "$scratch/tunnel" && exp
 exec "$ssh" -oExitOnForwardFailure=yes "-R${BASH_REMATCH[1]}:${BASH_REMATCH[1]}" "$@"
 END"""
 # Without tree spawn, only the head needs a key to the nodes. Open MPI 4's daemons still look for the
-# agent there, and hang unless the list has one that they can find.
+# agent there, so the list has one that they can find. A daemon that leaves its ssh session can die
+# unseen, and mpirun then hangs.
 FAMILIES = (
     Family(
         r"\((Open MPI|OpenRTE)\) [1-4]\.",
@@ -58,6 +59,7 @@ FAMILIES = (
             *_OPEN_MPI_4,
             'export OMPI_MCA_rmaps=seq OMPI_MCA_orte_keep_fqdn_hostnames=1 OMPI_MCA_plm_rsh_agent="$ssh:ssh"',
             "export OMPI_MCA_plm_rsh_no_tree_spawn=1 OMPI_MCA_plm_rsh_num_concurrent=100000",
+            "export OMPI_MCA_orte_leave_session_attached=1",
         )),
         export="-x",
     ),
@@ -66,7 +68,7 @@ FAMILIES = (
         here=Way("--oversubscribe", _OPEN_MPI_5),
         across=Way('--hostfile "$scratch/hosts" --map-by seq', (
             *_OPEN_MPI_5,
-            'export PRTE_MCA_plm_ssh_agent="$ssh"',
+            'export PRTE_MCA_plm_ssh_agent="$ssh" PRTE_MCA_prte_leave_session_attached=1',
             "export PRTE_MCA_plm_ssh_no_tree_spawn=1 PRTE_MCA_plm_ssh_num_concurrent=100000",
         )),
         export="-x",

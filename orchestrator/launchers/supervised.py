@@ -82,7 +82,13 @@ class SupervisedLauncher(ProcessLauncher):
     def script(self, launch: Launch, timeout_s: float) -> str:
         preparation, command = self._command(launch)
         limited = f"timeout --foreground --kill-after=10 {math.ceil(timeout_s)} {command} </dev/null"
-        return bash_script(*self._opening(), "export BUSBW_LAUNCH=by-hand", *preparation, limited)
+        return bash_script(
+            "# shellcheck disable=SC2016,SC2034",
+            *self._opening(),
+            "export BUSBW_LAUNCH=by-hand",
+            *preparation,
+            limited,
+        )
 
     def _opening(self) -> list[str]:
         return [

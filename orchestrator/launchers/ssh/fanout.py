@@ -11,6 +11,7 @@ from orchestrator.launchers.ssh.target import SshError
 from orchestrator.launchers.ssh.visit import Errand, Visit
 
 AT_ONCE = 256  # each has two threads
+AT_ONCE_FROM_HEAD = 128  # each costs it an ssh, and a small head must not make healthy hosts late
 TICK_S = 0.02
 
 
@@ -26,10 +27,11 @@ class Fanout:
 
     def run(self, hosts: Sequence[str]) -> Replies:
         waiting = deque(dict.fromkeys(hosts))
+        at_once = AT_ONCE_FROM_HEAD if self._errand.head else AT_ONCE
         try:
             while waiting or self._active:
                 self._checkpoint()
-                if waiting and len(self._active) < AT_ONCE:
+                if waiting and len(self._active) < at_once:
                     self._begin(waiting.popleft())
                 else:
                     self._collect()

@@ -2,6 +2,7 @@
 
 import contextlib
 import shlex
+import sys
 import threading
 import time
 from collections.abc import Iterator
@@ -141,6 +142,8 @@ class RemoteBash:
 
     def reap(self, deadline: float) -> None:
         """Raises if it was the connection that failed, so that no time-out is held against the nodes."""
+        if not self._channel and self._code is None:
+            self._lose("no session was opened in time")  # nor will its script now be sent
         while self._thread.is_alive() and not self._error and time.monotonic() < deadline:
             self._thread.join(0.05)
             if (
@@ -149,9 +152,12 @@ class RemoteBash:
                 and self._heard < self._terminated < time.monotonic() - DOUBT_S
             ):
                 self._lose("no answer")
-        if self._code is None and not self._channel:
-            self._lose("no session was opened in time")
-        if self._error and not self._reported:
+        # An error that is already on its way, such as a cancellation, is the better explanation.
+        if (
+            self._error
+            and not self._reported
+            and not isinstance(sys.exception(), BusbwError | KeyboardInterrupt)
+        ):
             self.poll()
 
     def _lose(self, reason: str) -> None:

@@ -1,0 +1,315 @@
+"""The mpirun launcher over real sshd. The lab's login host plays the laptop, and node01 the head."""
+
+import csv
+import json
+import subprocess
+from contextlib import contextmanager
+
+import pytest
+
+from tests.cluster import fake_nccl_tests
+from tests.cluster.harness import running_lab, wait_until
+from tests.cluster.launching import Driver, python_with, rank_hosts, settings_seen
+
+# Port 2222 is a second sshd on node01, on its loopback alone: with certificates, and tight limits.
+SSH_CONFIG = """
+Host behind-*
+  HostName 127.0.0.1
+  Port 2222
+  HostKeyAlias inner.lab
+  UserKnownHostsFile {keys}/authority_hosts
+Host behind-one behind-command
+  IdentityFile {keys}/own
+Host behind-one
+  ProxyJump node01
+Host behind-two
+  ProxyJump root@node02:22,node01
+  IdentityFile {keys}/signed
+  CertificateFile {keys}/certificate
+Host behind-command
+  ProxyCommand ssh -W %h:%p node01
+Host stranger
+  HostName node01
+  UserKnownHostsFile {keys}/empty
+Host keyless forwarding
+  HostName node01
+Host forwarding
+  ForwardAgent yes
+Host keyless locked
+  IdentityFile {keys}/absent
+Host locked
+  HostName node03
+Host nobody-here
+  HostName node01
+  User nobody-here
+"""
+PAIR = ["node03", "node02"]
+
+
+def keygen(*arguments):
+    subprocess.run(["ssh-keygen", "-q", *map(str, arguments)], check=True)
+
+
+@pytest.fixture(scope="module")
+def lab():
+    with running_lab(4) as cluster:
+        keys = cluster.folder / "home" / ".ssh"
+        for name, kind in {
+            "authority": "ed25519",
+            "inner": "ecdsa",
+            "own": "rsa",
+            "signed": "ed25519",
+        }.items():
+            keygen("-t", kind, "-N", "", "-f", keys / name)
+        keygen("-s", keys / "authority", "-I", "user", "-n", "root", keys / "signed.pub")
+        (keys / "signed-cert.pub").rename(keys / "certificate")
+        keygen("-s", keys / "authority", "-I", "inner", "-h", "-n", "inner.lab", keys / "inner.pub")
+        authority = f"@cert-authority *.lab {(keys / 'authority.pub').read_text()}"
+        (keys / "authority_hosts").write_text(authority)
+        (keys / "known_hosts").write_text(authority + (keys / "known_hosts").read_text())
+        (keys / "config").write_text(SSH_CONFIG.format(keys=keys))
+        settings = {
+            "HostKey": keys / "inner", "HostCertificate": keys / "inner-cert.pub", "PidFile": "none",
+            "AuthorizedKeysFile": keys / "own.pub", "TrustedUserCAKeys": keys / "authority.pub",
+            "ListenAddress": "127.0.0.1:2222", "StrictModes": "no", "MaxSessions": 2, "MaxStartups": "2:50:4",
+        }  # fmt: skip
+        options = [f"-o{name}={value}" for name, value in settings.items()]
+        cluster.on("node01", "/usr/sbin/sshd", "-f", "/dev/null", *options).check_returncode()
+        yield cluster
+
+
+@pytest.fixture
+def driver(lab, tmp_path):
+    def make(head=None, mpi="system", launcher=None, **options):
+        section = {"kind": "mpirun", "head": head, "python": python_with(mpi), **(launcher or {})}
+        return Driver(lab, tmp_path, section, **options)
+
+    return make
+
+
+@contextmanager
+def cut_off(lab, node):
+    lab.cut_off(node)
+    try:
+        yield
+    finally:
+        lab.on(node, "/usr/sbin/nft", "flush", "ruleset").check_returncode()
+
+
+def hanging(driver):
+    """A launch under way, whose ranks ignore SIGTERM and have each left a child in a session of its own."""
+    before = f'trap "" TERM; setsid sleep {driver.seconds} </dev/null >/dev/null 2>&1 & '
+    call = driver.start("run", launches=[driver.sleeper("hung", PAIR, before)], timeout_s=100)
+    wait_until(lambda: len(driver.sleepers()) == 4)
+    return call
+
+
+def where_ranks_run(driver, hosts=PAIR):
+    steps = driver.run(driver.launch("t", hosts, "hostname"))
+    assert steps.get("t", {}).get("exit_code") == 0, steps
+    return sorted(driver.log("t").split())
+
+
+@pytest.mark.parametrize(("mpi", "head"), [("system", "node01"), ("mpich", None), ("openmpi5", "node01")])
+def test_each_mpi_keeps_the_order_passes_on_the_set_up_and_needs_no_shared_folder(
+    driver, tmp_path, mpi, head
+):
+    folder = fake_nccl_tests.install(tmp_path / "bin", python=python_with(mpi))
+    # /run/node is each host's own, so the working and temporary folders are on one host alone.
+    setup = [
+        f'export PATH="$PATH:{folder}" FAKE_MODULE="a, b"',
+        "mkdir -p /run/node/here",
+        "cd /run/node/here",
+        "export TMPDIR=$PWD",
+    ]
+    driver = driver(head, mpi, {"setup": setup, "args": "--bind-to none"})
+    hosts = ["node03", head or "login", "node02"]  # mpirun would put its own host first
+
+    steps = driver.run(driver.launch("t", hosts, "all_reduce_perf", gpus=[0, 1]))
+
+    log = driver.log("t")
+    assert steps["t"]["exit_code"] == 0, log
+    assert rank_hosts(log) == [host for host in hosts for _ in range(2)]
+    assert settings_seen(log, "FAKE_MODULE") == ["a, b"] * 6
+
+
+@pytest.mark.parametrize("head", ["behind-two", "behind-command"])
+def test_a_head_with_a_host_certificate_behind_jump_hosts(driver, head):
+    assert where_ranks_run(driver(head, "mpich")) == sorted(PAIR)
+
+
+def test_more_launches_than_sshd_takes_sessions_or_logins_all_start(driver):
+    driver = driver("behind-one", "mpich")
+    meet = 'touch "$0/$1"; until [ "$(ls "$0" | wc -l)" = 16 ]; do sleep 0.2; done'
+    (room := driver.folder / "room").mkdir()
+    launches = [driver.launch(f"t{n}", ["node02"], "sh", "-c", meet, room, n) for n in range(16)]
+
+    steps = driver.run(*launches)
+
+    assert [step["exit_code"] for step in steps.values()] == [0] * 16
+
+
+def test_the_agent_logs_in_and_is_forwarded_to_a_head_without_a_key(driver, lab):
+    with_agent = ("ssh-agent", "sh", "-c", 'ssh-add -q && exec "$@"', "sh")
+
+    refused = driver("keyless").shell(["node02"])
+    unforwarded = driver("keyless", prefix=with_agent).shell(["node02", "locked"])
+    forwarded = driver("forwarding", prefix=with_agent).shell(["locked"])
+
+    assert refused["raised"] == "InputError" and "ssh-add" in refused["message"]
+    assert unforwarded["output"] == {"node02": "node02\n"}
+    assert "must work without a password" in unforwarded["failures"]["locked"]
+    assert forwarded["output"] == {"locked": "node03\n"}
+
+
+def test_an_unknown_head_is_refused_with_the_way_out(driver, lab):
+    driver = driver("stranger")
+
+    answer = driver.run(driver.launch("t", PAIR, "touch", driver.folder / "ran"))
+
+    assert answer["raised"] == "InputError"
+    assert "SHA256:" in answer["message"] and "`ssh stranger`" in answer["message"]
+    assert not (driver.folder / "ran").exists() and not (lab.folder / "home/.ssh/empty").exists()
+
+
+@pytest.mark.parametrize("mpi", ["system", "mpich", "openmpi5"])
+def test_an_unknown_node_is_a_mistake_of_the_set_up_and_no_result(driver, mpi):
+    driver = driver(mpi=mpi)
+
+    answer = driver.run(driver.launch("t", ["node02", "stranger"], "true"), timeout_s=20)
+
+    assert answer.get("raised") == "InputError", driver.log("t")
+    assert "host key is unknown" in answer["message"] and "`ssh stranger`" in answer["message"]
+
+
+@pytest.mark.parametrize(("head", "signal"), [("node01", "INT"), ("node01", "KILL"), (None, "KILL")])
+def test_ctrl_c_or_kill_9_leaves_no_rank(driver, lab, head, signal):
+    driver = driver(head, "mpich" if signal == "KILL" and head else "system")
+    call = hanging(driver)
+
+    lab.run("kill", f"-{signal}", driver.pid()).check_returncode()
+
+    if signal == "INT":
+        assert driver.answer(call)["raised"] == "KeyboardInterrupt"
+        assert driver.sleepers() == []
+    else:
+        call.communicate()
+        wait_until(lambda: not driver.sleepers(), timeout=20)
+
+
+def test_a_dropped_connection_stops_the_run_and_its_ranks(driver, lab):
+    driver = driver("behind-command", "mpich")
+    call = hanging(driver)
+
+    lab.run("kill", *lab.pids("^ssh -W 127.0.0.1:2222 node01$")).check_returncode()
+
+    answer = driver.answer(call)
+    assert answer["raised"] == "Stopped" and "lost the SSH connection to behind-command" in answer["message"]
+    wait_until(lambda: not driver.sleepers(), timeout=20)
+
+
+def test_when_the_laptop_goes_silent_both_sides_give_up(driver, lab):
+    driver = driver("node01", "mpich", silence_s=4)
+    call = hanging(driver)
+
+    lab.run("ip", "route", "add", "blackhole", "10.77.0.1").check_returncode()
+    try:
+        assert driver.answer(call)["raised"] == "Stopped"
+        wait_until(lambda: not driver.sleepers(), timeout=20)
+    finally:
+        lab.run("ip", "route", "del", "blackhole", "10.77.0.1")
+
+
+def test_a_node_cut_off_in_mid_launch_is_named_and_its_partner_is_cleared(driver, lab):
+    driver = driver("node01")
+    launch = driver.sleeper("hung", ["node02", "node04"])
+    call = driver.start("run", launches=[launch], timeout_s=0.1, clock_waits_for=3)
+    wait_until(lambda: len(driver.sleepers()) == 2)
+
+    with cut_off(lab, "node04"):
+        (driver.folder / "up.go").touch()
+        step = driver.answer(call)["hung"]
+        survivors = [lab.run("nsenter", "-t", pid, "-u", "hostname").stdout for pid in driver.sleepers()]
+
+    assert (step["exit_code"], step["unreachable"]) == (124, ["node04"])
+    assert set(survivors) <= {"node04\n"}
+
+
+@pytest.mark.parametrize("head", [None, "node01"])
+def test_a_script_reaches_all_hosts_and_the_silent_cost_one_time_out_together(driver, lab, head):
+    driver = driver(head)
+    script = (
+        f'[ "$HOSTNAME" != node03 ] || sleep {driver.seconds}; echo noise >&2; printf "$HOSTNAME é"; exit 4'
+    )
+
+    with cut_off(lab, "node04"):
+        replies = driver.shell([*lab.nodes, "stranger", "nobody-here"], script, timeout_s=4)
+
+    assert replies["output"] == {"node01": "node01 é", "node02": "node02 é"}
+    assert replies["failures"]["node03"] == "no answer in 4 s"
+    assert replies["failures"]["node04"]
+    assert "`ssh stranger`" in replies["failures"]["stranger"]
+    assert "login is refused" in replies["failures"]["nobody-here"]
+    assert replies["seconds"] < 2 * 4
+    wait_until(lambda: not driver.sleepers(), timeout=5)
+
+
+def write_inventory(lab, tmp_path, **more):
+    inventory = {
+        "launcher": {"kind": "mpirun", "head": "behind-one"},
+        "nodes": [{"hosts": lab.nodes, "gpus": 1}],
+    }
+    (path := tmp_path / "cluster.yaml").write_text(json.dumps(inventory | more))
+    return path
+
+
+def test_run_from_a_laptop(lab, tmp_path):
+    inventory = write_inventory(lab, tmp_path, nccl_tests=str(fake_nccl_tests.install(tmp_path / "bin")))
+    (suite := tmp_path / "suite.yaml").write_text(
+        "{collectives: [all_reduce], sizes: {min: 1G, max: 1G}, nodes: [all], gdr: [on, off]}"
+    )
+
+    done = lab.busbw("run", inventory, "--suite", suite, "--out", tmp_path / "run")
+
+    assert done.returncode == 0, done.stdout + done.stderr
+    rows = csv.DictReader((tmp_path / "run" / "results.csv").read_text().splitlines())
+    assert {(row["nodes"], row["gdr"], round(float(row["busbw"]))) for row in rows} == {
+        ("4", "on", 47), ("4", "off", 20),
+    }  # fmt: skip
+
+
+def test_hunt_from_a_laptop_names_the_slow_node(lab, tmp_path):
+    nodes = [{"hosts": lab.nodes, "gpus": 0, "nic_gbps": 0.1}]
+    inventory = write_inventory(lab, tmp_path, engine="probe-host", nodes=nodes)
+    lab.control("throttle", "node03", "30mbit")
+    try:
+        done = lab.busbw("hunt", inventory, "--quick", "--out", tmp_path / "hunt")
+    finally:
+        lab.control("throttle", "node03", "100mbit")
+
+    assert done.returncode == 1, done.stdout + done.stderr
+    findings = json.loads((tmp_path / "hunt" / "verdict.json").read_text())["findings"]
+    assert [(finding["cause"], finding["host"]) for finding in findings] == [("slow-link", "node03")]
+
+
+@pytest.fixture(scope="module")
+def ipv6_lab():
+    with running_lab(3, LAB_IPV6="1") as cluster:
+        yield cluster
+
+
+@pytest.mark.parametrize("mpi", ["system", "mpich", "openmpi5"])
+def test_an_ipv6_only_network(ipv6_lab, tmp_path, mpi):
+    program = fake_nccl_tests.install(tmp_path / "bin", python=python_with(mpi)) / "all_reduce_perf"
+    driver = Driver(ipv6_lab, tmp_path, {"kind": "mpirun", "head": "node01", "python": python_with(mpi)})
+
+    steps = driver.run(driver.launch("t", PAIR, program))
+
+    assert steps["t"]["exit_code"] == 0, driver.log("t")
+    assert rank_hosts(driver.log("t")) == PAIR
+
+
+def test_a_script_reaches_ipv6_only_hosts(ipv6_lab, tmp_path):
+    replies = Driver(ipv6_lab, tmp_path, {"kind": "mpirun"}).shell(PAIR)
+
+    assert replies["output"] == {host: f"{host}\n" for host in PAIR}
