@@ -88,7 +88,13 @@ class Pool:
     def chatter(self) -> str:
         """The start of what else the launch printed, where the first error is."""
         lines = dict.fromkeys(wire.without_messages(self.log.read_bytes()).splitlines())
-        return "\n".join(lines)[:QUOTED_CHARACTERS]
+        return "\n".join([f"From {self.log}:", *lines])[:QUOTED_CHARACTERS]
+
+    def silent_since(self, moment: float, hosts: Iterable[str]) -> list[str]:
+        """Those of the hosts that have a rank which has not spoken since then."""
+        ranks = (rank for rank in range(self.size) if self.heard.get(rank, self.started) < moment)
+        silent = set(map(self.host_of, ranks))
+        return [host for host in hosts if host in silent] if silent else []
 
     def _ranks(self, trial: Trial) -> list[int]:
         gpus = self.shape.gpus

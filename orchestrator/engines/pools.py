@@ -24,8 +24,10 @@ class Pools:
         self._ending: list[Pool] = []
         self._logs = (log for number in count(1) if not (log := folder / f"{number:04}.out").exists())
 
-    def take(self, trials: Iterable[Trial], lost: Collection[str], turn: int) -> dict[Pool, list[Trial]]:
-        """Pools that are missing start side by side. `turn` moves their rank 0 on by so many hosts."""
+    def take(
+        self, trials: Iterable[Trial], lost: Collection[str], other_first: bool
+    ) -> dict[Pool, list[Trial]]:
+        """Pools that are missing start side by side. `other_first` puts their rank 0 on another host."""
         shaped: dict[Shape, list[Trial]] = {}
         for trial in trials:
             shaped.setdefault(pool_shape(trial, self._launcher.inventory, self._engine), []).append(trial)
@@ -33,7 +35,8 @@ class Pools:
         if None in taken.values():
             self._make_room(shaped)
         return {
-            taken[shape] or self._start(shape, group, lost, turn): group for shape, group in shaped.items()
+            taken[shape] or self._start(shape, group, lost, other_first): group
+            for shape, group in shaped.items()
         }
 
     def give_back(self, pools: Iterable[Pool]) -> None:
@@ -91,9 +94,9 @@ class Pools:
         self._ending = [pool for pool in self._ending if pool not in over]
         self._launcher.stop(pool.process for pool in over)
 
-    def _start(self, shape: Shape, trials: Sequence[Trial], lost: Collection[str], turn: int) -> Pool:
+    def _start(self, shape: Shape, trials: Sequence[Trial], lost: Collection[str], other_first: bool) -> Pool:
         hosts = self._hosts_for(trials, lost)
-        first = turn % len(hosts)
+        first = len(hosts) // 2 if other_first else 0
         self._folder.mkdir(exist_ok=True)
         self._busy.append(
             Pool(self._launcher, self._engine, shape, hosts[first:] + hosts[:first], next(self._logs))

@@ -35,7 +35,7 @@ def main(settings: dict[str, Any]) -> int:
 def _start_mpi(ranks: int) -> None:
     import mpi4py
 
-    mpi4py.rc.thread_level = "funneled"  # type: ignore[misc]  # locks slow MPI down, or rule out UCX
+    mpi4py.rc.thread_level = "funneled"  # locks slow MPI down, or rule out UCX
     try:
         from mpi4py import MPI
     except (RuntimeError, ImportError) as error:

@@ -110,7 +110,8 @@ def operation(layout: Layout, memory: int, handle: Any, stream: int) -> Callable
     source, target = memory + layout.source * WORD, memory + layout.target * WORD
     words, total, root = int(nccl.DataType.Uint32), int(nccl.RedOp.Sum), 0
     options = {
-        "all_reduce": (total,), "reduce_scatter": (total,), "all_gather": (), "broadcast": (root,), "reduce": (total, root),
+        "all_reduce": (total,), "reduce_scatter": (total,), "all_gather": (),
+        "broadcast": (root,), "reduce": (total, root),
     }  # fmt: skip
     if name in options:
         return partial(getattr(nccl, name), source, target, block, words, *options[name], handle, stream)

@@ -72,8 +72,7 @@ class HostMemory:
 
     def _between_hosts(self, schedule: Schedule) -> int:
         here = self._group.rank // self._per_host
-        moves = (*schedule.sends, *schedule.receives)
-        return WORD * sum(move.words for move in moves if move.peer // self._per_host != here)
+        return WORD * sum(move.words for move in schedule.moves if move.peer // self._per_host != here)
 
 
 class _Transfer:
@@ -93,7 +92,7 @@ class _Transfer:
         self._copies = [
             (view(source, length), view(target, length)) for source, target, length in schedule.copies
         ]
-        longest = max((move.words for move in (*schedule.sends, *schedule.receives)), default=0)
+        longest = max((move.words for move in schedule.moves), default=0)
         self._chunk_s = longest * WORD / rate
 
     def run(self) -> float:

@@ -48,6 +48,10 @@ class Schedule:
         else:
             _BUILDERS[layout.collective](self)
 
+    @property
+    def moves(self) -> list[Send | Receive]:
+        return [*self.sends, *self.receives]
+
     def _all_reduce(self) -> None:
         self._sum_around_ring(self._target + self._share(self._rank)[0], pass_on=True)
         self._spread_around_ring()
