@@ -11,7 +11,7 @@ from orchestrator.nodes.answers import Answers
 
 COLLECTOR = Path(__file__).with_name("collect.sh")
 HARDWARE = (
-    "system", "processes", "ports", "pci", "gpus", "clocks", "fabric", "remaps", "apps", "nvlinks", "topo",
+    "system", "processes", "ports", "pci", "gpus", "clocks", "mig", "fabric", "remaps", "apps", "nvlinks", "topo",
     "cuda", "acs",
 )  # fmt: skip
 COUNTERS = ("counters", "nvlink_errors")

@@ -3,7 +3,7 @@
 # Like nodes print the same text: serial numbers are dropped and free space is rounded.
 # Never print a command line or the environment, which may hold secrets.
 
-: "${busbw_sections:=system processes ports pci gpus clocks fabric remaps apps nvlinks topo cuda acs programs guids counters nvlink_errors}"
+: "${busbw_sections:=system processes ports pci gpus clocks mig fabric remaps apps nvlinks topo cuda acs programs guids counters nvlink_errors}"
 : "${busbw_limit_s:=20}" "${busbw_nccl_tests:=}" "${busbw_setup_status:=0}"
 root=${BUSBW_SYSROOT:-} # a folder that stands in for /, in tests
 
@@ -131,6 +131,7 @@ show_counters() {
 # One unknown field fails a whole query, so the fields that came later are asked for apart.
 show_gpus() { query pci.bus_id,memory.total,driver_version,vbios_version,ecc.errors.uncorrected.volatile.total,name; }
 show_clocks() { query utilization.gpu,clocks_event_reasons.active || query utilization.gpu,clocks_throttle_reasons.active; }
+show_mig() { query mig.mode.current; }
 show_fabric() { query fabric.state,fabric.status; }
 show_remaps() { smi --query-remapped-rows=gpu_bus_id,remapped_rows.pending,remapped_rows.failure --format=csv,noheader; }
 # A process may have put its arguments into its name.

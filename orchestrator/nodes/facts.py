@@ -53,8 +53,16 @@ class Node:
         return self._read(nvidia.read_cards, "gpus")
 
     @cached_property
+    def clocks(self) -> dict[int, tuple[int, int]]:
+        return self._read(nvidia.read_clocks, "clocks")
+
+    @cached_property
+    def in_mig_mode(self) -> list[str]:
+        return [gpu for gpu, mode in nvidia.rows(self.text("mig"), 2) if mode == "Enabled"]
+
+    @cached_property
     def nvlinks(self) -> dict[int, list[float]]:
-        told = self.finished("nvlinks") and not self.gpus_hidden
+        told = not self.hung("nvlinks") and not self.gpus_hidden
         return self._read(nvidia.read_nvlinks, "nvlinks") if told else {}
 
     @cached_property

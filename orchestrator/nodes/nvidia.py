@@ -46,8 +46,16 @@ def read_cards(text: str) -> list[Card]:
     ]
 
 
+def read_clocks(text: str) -> dict[int, tuple[int, int]]:
+    """Each GPU's load in percent, and the bits that say what holds its clocks down."""
+    found = re.findall(r"^(\d+), ([^,\n]*), (0x[0-9a-fA-F]+)$", text, re.MULTILINE)
+    return {int(gpu): (number(load) or 0, int(bits, 16)) for gpu, load, bits in found}
+
+
 def read_nvlinks(text: str) -> dict[int, list[float]]:
-    """The rate in GB/s of each link that is up, by GPU."""
+    """The rate in GB/s of each link that is up, by GPU. Words that we do not know are not links that are down."""
+    if not re.search(r"Link \d+: [\d.]+ GB/s|inactive", text, re.IGNORECASE):
+        return {}
     return {
         gpu: [float(rate) for rate in re.findall(r"Link \d+: (\d+(?:\.\d+)?) GB/s", body)]
         for gpu, body in _by_gpu(text).items()

@@ -17,6 +17,7 @@ class Usual(Generic[Value]):
     value: Value
     nodes: int  # that have this value
     of: int  # that told any
+    best: Value
 
     def __str__(self) -> str:
         return f"{self.nodes} of {self.of} like nodes"
@@ -35,7 +36,7 @@ class Peers:
                 for key, value in measure(node, *args).items():
                     votes[key][value] += count
             self._known[measure, args] = {
-                key: Usual(value := commonest(tally), tally[value], tally.total())
+                key: Usual(value := commonest(tally), tally[value], tally.total(), max(tally, key=natural))
                 for key, tally in votes.items()
             }
         found: dict[Key, Usual[Value]] = self._known[measure, args]

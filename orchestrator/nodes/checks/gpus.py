@@ -2,13 +2,14 @@
 
 from dataclasses import replace
 
-from orchestrator.config.hardware import gpu_model
+from orchestrator.config.hardware import Gpu, gpu_model
 from orchestrator.nodes.checks.notes import Note, Subject, advice, fault, ok, unchecked
 from orchestrator.nodes.facts import Node, tally
 from orchestrator.nodes.nvidia import pci_address, rows
 
 # Idling, set clocks and the software power cap are normal, and are not here.
 THROTTLES = {0x08: "hardware slowdown", 0x20: "heat (driver)", 0x40: "heat", 0x80: "the power brake"}
+REFUSALS = ("permission", "blocked by the operating system", "not a valid field")
 RESET = "Reset the GPU or restart the node. If it comes back, reseat or replace the GPU"
 
 
@@ -16,7 +17,7 @@ def count_and_model(subject: Subject) -> list[Note]:
     node, kind = subject.node, subject.kind
     if not kind.gpus:
         return []
-    if node.absent("gpus") or node.hung("gpus") or node.gpus_hidden or _no_access(node):
+    if node.absent("gpus") or node.hung("gpus") or node.gpus_hidden or _refused(node):
         return [replace(note, vital=True) for note in subject.without_gpus("gpus")]
     if len(node.cards) < kind.gpus:
         said = "" if node.cards else f": {node.why_not('gpus')}"
@@ -30,6 +31,9 @@ def count_and_model(subject: Subject) -> list[Note]:
         return [fault("node-mismatch", f"has {names}, and the inventory says {kind.model}", action)]
     if _models(node)["GPUs"] != usual.value:
         return [fault("node-mismatch", f"has {names}, and {usual} have {usual.value}", action)]
+    if node.in_mig_mode:
+        text = f"GPU {', '.join(node.in_mig_mode)} in MIG mode, where NCCL cannot join it to others"
+        return [fault("gpu-mig", text, "Turn it off with `nvidia-smi -mig 0`")]
     if len(node.cards) > kind.gpus:
         return [advice(f"has {len(node.cards)} GPUs, and the inventory uses {kind.gpus}")]
     return [ok(names)]
@@ -37,17 +41,17 @@ def count_and_model(subject: Subject) -> list[Note]:
 
 def nvlinks(subject: Subject) -> list[Note]:
     node = subject.node
-    model = subject.inventory.gpu_figures(subject.cards[0].name) if subject.cards else subject.kind.gpu
+    model = _model(subject)
     if subject.kind.gpus < 2 or (model and not model.nvlinks):
         return []
+    if node.in_mig_mode:
+        return [unchecked("MIG mode turns them off")]
     if not subject.cards or not node.nvlinks:
         return subject.without_gpus("nvlinks")
     up, usual = _links_up(node), subject.peers.usual(_links_up)
     # Bridges are optional and leave links unused, so only like nodes tell what such a card should have.
     built_in = model.nvlinks if model and not model.bridged else 0
-    # A virtual machine or a small board may be given only some of the links.
-    whole_board = model and model.nvswitch and not node.virtual and len(up) >= 4
-    least = built_in if whole_board else min(built_in, max(up.values()))
+    least = built_in if _whole_board(subject) else min(built_in, max(up.values()))
     fastest = max((rate for rates in node.nvlinks.values() for rate in rates), default=0)
     notes = []
     for gpu, count in up.items():
@@ -72,17 +76,20 @@ def topology(subject: Subject) -> list[Note]:
     if not paths:
         few = subject.cards and subject.node.matrix
         return [unchecked("a GPU is missing")] if few else subject.without_gpus("topo")
-    usual = subject.peers.usual(Node.gpu_paths)
-    odd = [(pair, path) for pair, path in paths.items() if path != usual[pair].value]
-    lost = [(pair, path) for pair, path in odd if usual[pair].value[:2] == "NV" != path[:2]]
+    usual, all_linked = subject.peers.usual(Node.gpu_paths), _whole_board(subject)
+    lost = [
+        pair for pair, path in paths.items() if "NV" not in path and (all_linked or "NV" in usual[pair].value)
+    ]
+    odd = lost or [pair for pair, path in paths.items() if path != usual[pair].value]
     if not odd:
         return [ok(", ".join(sorted(set(paths.values()))) + " between GPUs")]
-    (first, second), path = (lost or odd)[0]
-    like = usual[first, second]
-    text = f"GPUs {first} and {second} are joined by {path}, and by {like.value} on {like}"
-    text += f" ({len(odd)} pairs differ)" if odd[1:] else ""
-    # With links down, the check of NVLinks has named the GPU already.
-    if lost and not any(note.level == "fault" for note in nvlinks(subject)):
+    (first, second), path, like = odd[0], paths[odd[0]], usual[odd[0]]
+    instead = "not NVLink" if path == like.value else f"and by {like.value} on {like}"
+    text = f"GPUs {first} and {second} are joined by {path}, {instead}" + f" ({len(odd)} such pairs)" * (
+        len(odd) > 1
+    )
+    # Where links are down or off, another check has named the cause.
+    if lost and not subject.node.in_mig_mode and not any(note.level == "fault" for note in nvlinks(subject)):
         return [fault("slow-nvlink", text, "Check the NVLink bridges or switches, and reset the GPUs")]
     return [advice(text, "slow-nvlink")]
 
@@ -129,13 +136,12 @@ def memory_errors(subject: Subject) -> list[Note]:
 
 
 def throttling(subject: Subject) -> list[Note]:
-    told = [row for row in rows(subject.node.text("clocks"), 3) if row[2].startswith("0x")]
-    if not subject.cards or not told:
+    if not subject.cards or not subject.node.clocks:
         return subject.without_gpus("clocks")
     notes = [
-        fault("gpu-throttled", f"GPU {gpu} is slowed by {why}", "Check its cooling and power", gpu=int(gpu))
-        for gpu, _, mask in told
-        if (why := " and ".join(words for bit, words in THROTTLES.items() if int(mask, 16) & bit))
+        fault("gpu-throttled", f"GPU {gpu} is slowed by {why}", "Check its cooling and power", gpu=gpu)
+        for gpu, (_, reasons) in subject.node.clocks.items()
+        if (why := " and ".join(words for bit, words in THROTTLES.items() if reasons & bit))
     ]
     return notes or [ok("none by heat or hardware")]
 
@@ -157,9 +163,19 @@ def other_processes(subject: Subject) -> list[Note]:
     return notes or [ok("none")]
 
 
-def _no_access(node: Node) -> bool:
+def _model(subject: Subject) -> Gpu | None:
+    return subject.inventory.gpu_figures(subject.cards[0].name) if subject.cards else subject.kind.gpu
+
+
+def _whole_board(subject: Subject) -> bool:
+    """Whether every GPU should reach every other. A virtual machine may be given only some of the links."""
+    model = _model(subject)
+    return bool(model and model.nvswitch) and not subject.node.virtual and len(subject.cards) >= 4
+
+
+def _refused(node: Node) -> bool:
     said = node.text("gpus").lower()
-    return not node.cards and ("permission" in said or "blocked by the operating system" in said)
+    return not node.cards and any(words in said for words in REFUSALS)
 
 
 def _told(value: str) -> bool:

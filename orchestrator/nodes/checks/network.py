@@ -6,11 +6,11 @@ from dataclasses import replace
 from orchestrator.nodes.checks.notes import Note, Subject, advice, fault, ok, unchecked
 from orchestrator.nodes.devices import Hop, Port, hops
 from orchestrator.nodes.facts import Node
-from orchestrator.nodes.nvidia import SAME_SWITCH, nearness, number, rows
+from orchestrator.nodes.nvidia import SAME_SWITCH, nearness
 from orchestrator.nodes.peers import natural
 
 BUSY_PERCENT = 50
-BY_DESIGN_NODES = 3  # so many like nodes, all narrow in one place, were built so
+BY_DESIGN_NODES = 3  # so many like nodes narrow in one place, with none wider, were built so
 DMA_BUF_KERNEL = "5.12"
 CABLE = "Reseat or replace the cable and its transceivers, then try another switch port"
 
@@ -20,7 +20,12 @@ def nics(subject: Subject) -> list[Note]:
     if not subject.nics:
         if subject.inventory.sockets_on_purpose:
             return []
-        return [unchecked("no RDMA port is up, and the inventory names none", vital=bool(node.ports))]
+        return [
+            unchecked(
+                "no RDMA port is up, and the inventory names none",
+                vital=bool(node.ports and subject.inventory.hosts[1:]),
+            )
+        ]
     if not node.finished("ports"):
         return [unchecked(node.why_not("ports", "sysfs"), vital=True)]
     usual = subject.peers.usual(Node.rates)
@@ -52,11 +57,11 @@ def pcie(subject: Subject) -> list[Note]:
     if not subject.kind.gpus and not subject.nics:
         return []
     node = subject.node
-    loads = {int(gpu): number(load) or 0 for gpu, load, _ in rows(node.text("clocks"), 3)}
+    busy = {gpu for gpu, (load, _) in node.clocks.items() if load >= BUSY_PERCENT}
     notes, judged, idle = [], 0, []
     for card in subject.cards:
         for depth, hop in enumerate(_hops_of(node, card.address)):
-            resting = depth == 0 and loads.get(card.index, 0) < BUSY_PERCENT and hop.speed < hop.best_speed
+            resting = depth == 0 and card.index not in busy and hop.speed < hop.best_speed
             idle += [str(card.index)] * resting
             judged += 1
             if note := _judge_hop(subject, f"GPU {card.index}", depth, hop, resting):
@@ -180,10 +185,11 @@ def _judge_hop(subject: Subject, device: str, depth: int, hop: Hop, resting: boo
         return None
     place = f"the PCIe link above {device} at {hop.address}" if depth else f"the slot of {device}"
     text = f"{place} trained at {', and '.join(shortfalls)}"
-    like = subject.peers.usual(_widths if resting else _trained)[hop.address]
-    if like.nodes == like.of >= BY_DESIGN_NODES:
-        return advice(f"{text}, as on every like node")
-    if subject.node.virtual and like.nodes == like.of:
+    like = subject.peers.usual(_trained, resting)[hop.address]
+    none_better = _trained(subject.node, resting)[hop.address] == like.best
+    if none_better and like.value == like.best and like.nodes >= BY_DESIGN_NODES:
+        return advice(f"{text}, as on its like nodes")
+    if none_better and subject.node.virtual:
         return advice(f"{text}; a virtual machine cannot see what the slot can do")
     return fault(
         "", text, "Cut the node's power, since a warm restart may not retrain it. Then reseat the card"
@@ -217,9 +223,7 @@ def _hops_of(node: Node, address: str | None) -> list[Hop]:
     return hops(node.functions, address or "", own_end_only=node.virtual)
 
 
-def _trained(node: Node) -> dict[str, tuple[float, float]]:
-    return {address: (function.width, function.speed) for address, function in node.functions.items()}
-
-
-def _widths(node: Node) -> dict[str, tuple[float, float]]:
-    return {address: (function.width, 0) for address, function in node.functions.items()}
+def _trained(node: Node, width_only: bool) -> dict[str, tuple[float, float]]:
+    return {
+        address: (each.width, 0 if width_only else each.speed) for address, each in node.functions.items()
+    }

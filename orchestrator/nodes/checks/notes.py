@@ -55,7 +55,8 @@ class Subject:
             return []
         if self.node.gpus_hidden:
             return [unchecked("this job or user may not use all of the GPUs")]
-        return [unchecked(self.node.why_not(section if self.cards else "gpus"))]
+        section = section if self.cards else "gpus"
+        return [unchecked(self.node.why_not(section), vital=self.node.hung(section))]
 
 
 def ok(text: str) -> Note:

@@ -114,6 +114,10 @@ def _missing_libraries(subject: Subject, missing: list[str]) -> list[Note]:
         return [unchecked(f"{text}, but a `setup` line failed here", vital=True)]
     if not subject.as_job:
         return [unchecked(f"{text} over SSH, but a job may have another library path")]
-    if subject.inventory.launcher.kind == "mpirun":
+    if subject.inventory.launcher.kind == "mpirun" and not subject.peers.usual(_loads)["nccl-tests"].best:
         return [unchecked(f"{text} over SSH, but mpirun may pass its own library path on", vital=True)]
     return [fault("missing-library", text, "Set LD_LIBRARY_PATH in `env`, or load a module in `setup`")]
+
+
+def _loads(node: Node) -> dict[str, int]:
+    return {"nccl-tests": int(node.programs.get("missing") == "")}
