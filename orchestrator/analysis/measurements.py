@@ -40,6 +40,10 @@ class Origin:
         return "simulated" if self.simulated else "host-memory" if self.host_memory else "gpu"
 
     @cached_property
+    def hunt(self) -> bool:
+        return self.run is not None and self.run.setup.kind == "hunt"
+
+    @cached_property
     def host_memory(self) -> bool:
         return self.engine == "probe-host"
 
@@ -80,8 +84,8 @@ class Cell(NamedTuple):
         return ", ".join(filter(None, (*named, self.env)))
 
     def __str__(self) -> str:
-        each = "ranks" if self.source == "host-memory" else "GPUs"
-        scale = f" on {counted(self.nodes, 'node')} x {self.gpus} {each}" if self.nodes else ""
+        each = "rank" if self.source == "host-memory" else "GPU"
+        scale = f" on {counted(self.nodes, 'node')} x {counted(self.gpus, each)}" if self.nodes else ""
         return f"{self.collective}{scale}" + (f" ({self.switches})" if self.switches else "")
 
 

@@ -1,8 +1,10 @@
 """Across cells: efficiency from 1 to N nodes, one switch against its opposite, and the best tuning."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from itertools import groupby
 from math import isnan
+from statistics import median
 from typing import Any
 
 import pandas as pd
@@ -49,18 +51,27 @@ def scaling(cells: pd.DataFrame) -> pd.DataFrame:
     return table[["series", "cell", *_KEY, *columns]].sort_values(["series", "nodes"], ignore_index=True)
 
 
-def contrasts(cells: pd.DataFrame) -> pd.DataFrame:
+def contrasts(cells: pd.DataFrame, trials: pd.DataFrame) -> pd.DataFrame:
     """Cells that differ in one switch. `ratio` is `other_busbw` over `busbw`, which has the usual value."""
     measured = cells[cells["busbw"].notna()].reset_index()
     columns = ["switch", "other", "cell", *_KEY, "busbw", "other_busbw", "ratio", "reading"]
+    by_set: dict[int, dict[int, float]] = defaultdict(dict)
+    medians: dict[Any, float] = trials.groupby(["cell", "node_set"])["busbw"].median().dropna().to_dict()
+    for (cell, node_set), busbw in medians.items():
+        by_set[cell][node_set] = busbw
     rows = []
     for switch, usual in CONTRASTS.items():
         others = measured[~measured[switch].isin([usual, ""])]
         if others.empty:
             continue
         key = _apart_from(switch)
-        others = others[[*key, switch, "busbw"]].rename(columns={switch: "other", "busbw": "other_busbw"})
+        names = {switch: "other", "busbw": "other_busbw", "cell": "other_cell"}
+        others = others[[*key, *names]].rename(columns=names)
         for pair in measured[measured[switch] == usual].merge(others, on=key).to_dict("records"):
+            usual_sets, other_sets = by_set[pair["cell"]], by_set[pair["other_cell"]]
+            if both := usual_sets.keys() & other_sets.keys():  # like with like, if the same nodes ran both
+                pair["busbw"] = median(usual_sets[each] for each in both)
+                pair["other_busbw"] = median(other_sets[each] for each in both)
             ratio = pair["other_busbw"] / pair["busbw"] if pair["busbw"] else float("nan")
             rows.append(pair | {"switch": switch, "ratio": ratio, "reading": _reading(switch, ratio, pair)})
     return pd.DataFrame(rows, columns=columns)

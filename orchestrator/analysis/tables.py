@@ -1,6 +1,6 @@
 """The measurements as pandas tables. Every report is drawn from these."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import cached_property
 from math import nan
 
@@ -20,12 +20,12 @@ _TRIAL = (
 class Tables:
     """`cell` is the index of `cells`, and `node_set` numbers the sets of hosts and GPUs."""
 
-    def __init__(self, measurements: Sequence[Measurement], grades: Mapping[Measurement, Grade]) -> None:
-        self._measurements, self._grades = measurements, grades
-        self.members: dict[Cell, list[Measurement]] = {}
-        for each in measurements:
-            self.members.setdefault(each.cell, []).append(each)
-        self._numbers = {cell: number for number, cell in enumerate(self.members)}
+    def __init__(
+        self, members: Mapping[Cell, list[Measurement]], grades: Mapping[Measurement, Grade]
+    ) -> None:
+        self._members, self._grades = members, grades
+        self._measurements = [each for like in members.values() for each in like]
+        self._numbers = {cell: number for number, cell in enumerate(self._members)}
 
     @cached_property
     def trials(self) -> pd.DataFrame:
@@ -68,7 +68,7 @@ class Tables:
         by_cell = trials.assign(**marks, slow=trials["grade"] == "slow").groupby("cell")
         cells = pd.concat(
             [
-                pd.DataFrame(list(self.members), columns=Cell._fields),
+                pd.DataFrame(list(self._members), columns=Cell._fields),
                 by_cell.size().rename("trials"),
                 by_cell[["failed", "unverified", "slow"]].sum(),
                 by_cell[["busbw", "latency_us", "half_size_bytes", "latency_bound_bytes"]].median(),
@@ -80,7 +80,7 @@ class Tables:
             ],
             axis=1,
         )
-        members = self.members.values()
+        members = self._members.values()
         return cells.assign(
             spread=[_spread([each.plateau for each in like if each.curve]) for like in members],
             bottleneck=[_bottleneck(like) for like in members],
@@ -107,7 +107,7 @@ class Tables:
 
     @cached_property
     def contrasts(self) -> pd.DataFrame:
-        return contrasts(self.cells)
+        return contrasts(self.cells, self.trials)
 
     @cached_property
     def tuning(self) -> pd.DataFrame:

@@ -29,5 +29,5 @@ def show(report: Report) -> None:
 
 
 def warm_up() -> None:
-    """Imports pandas and matplotlib in the background, for a caller that is about to wait for ranks."""
+    """Imports matplotlib in the background, for a caller that is about to wait for ranks."""
     threading.Thread(target=import_module, args=["orchestrator.report.pages"]).start()

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from itertools import cycle, islice
 from math import ceil, floor, log2, log10
+from textwrap import fill
 from typing import TypeVar
 
 import pandas as pd
@@ -38,7 +39,7 @@ def against_size(report: Report) -> Iterator[Chart]:
     points = tables.sizes[tables.sizes["busbw"] > 0]
     curves = {cell: curve for cell, curve in points.groupby("cell") if len(curve) > 2}
     groups: dict[tuple[object, ...], dict[Cell, pd.DataFrame]] = {}
-    for number, cell in enumerate(tables.members):
+    for number, cell in enumerate(report.cells):
         if number in curves:
             groups.setdefault(cell[:5], {})[cell] = curves[number]
     for group in islice(groups.values(), MOST_CHARTS):
@@ -53,7 +54,7 @@ def _size_chart(report: Report, curves: dict[Cell, pd.DataFrame]) -> Chart:
     for cell, colour, marker in zip(shown, COLOURS, MARKERS, strict=False):
         curve = curves[cell]
         axes.plot(curve["size_bytes"], curve["busbw"], color=colour, marker=marker, label=_name(cell, shown))
-    ceilings = dict(each for cell in shown for each in report.tables.members[cell][0].expected.ceilings)
+    ceilings = dict(each for cell in shown for each in report.cells[cell][0].expected.ceilings)
     for name, rate in ceilings.items():
         axes.axhline(rate, color=GREY, lw=1, dashes=DASHES[name], label=f"{name} ceiling: {figure(rate)}")
     points = pd.concat(curves[cell] for cell in shown)
@@ -79,7 +80,12 @@ def _name(cell: Cell, among: Sequence[Cell]) -> str:
     gpus = f" x {cell.gpus}" if len({each.gpus for each in among}) > 1 else ""
     settings = _variant(cell) if len(set(map(_variant, among))) > 1 else ""
     scale = counted(cell.nodes, "node") + gpus if cell.nodes else "unknown scale"
-    return clipped(", ".join(filter(None, (scale, settings))), 36)
+    return _entry(scale, settings)
+
+
+def _entry(*words: str) -> str:
+    """For the legend, in two lines at most."""
+    return fill(clipped(", ".join(filter(None, words)), 200), 32, max_lines=2, placeholder=" …")
 
 
 def _log_axes(axes: Axes, points: pd.DataFrame, highest: float) -> None:
@@ -112,7 +118,7 @@ def _scale_chart(scaling: pd.DataFrame) -> Chart:
     lines = [line for _, line in islice(scaling.groupby("series"), len(COLOURS))]
     for line, colour, marker in zip(lines, COLOURS, MARKERS, strict=False):
         cell, places = _cell(line), line["nodes"].map(counts.index)
-        name = clipped(", ".join(filter(None, (cell.collective, unusual(cell)))), 36)
+        name = _entry(cell.collective, unusual(cell))
         axes.plot(places, line["busbw"], color=colour, marker=marker, label=name)
         axes.fill_between(places, line["expected_low"], line["expected_high"], color=colour, alpha=0.15, lw=0)
     if scaling["expected_low"].notna().any():
@@ -125,7 +131,7 @@ def _scale_chart(scaling: pd.DataFrame) -> Chart:
             counts.index(crossing.min()) - 0.5, color=GREY, lw=1, ls=":", label="traffic leaves its leaf"
         )
     _count_ticks(axes, counts)
-    axes.set_ylim(bottom=0)
+    axes.set_ylim(0, 1.08 * scaling[["busbw", "expected_high"]].max().max() or 1)
     legend(axes)
     return finish(axes, title)
 
@@ -149,6 +155,7 @@ def _gdr_chart(pairs: pd.DataFrame) -> Chart:
             axes.bar_label(bars, [figure(value) for value in pairs[column]], size=7)
     _count_ticks(axes, list(pairs["nodes"]))
     axes.margins(y=0.12)
+    axes.set_xlim(-0.6, max(len(pairs), 4) - 0.4)
     legend(axes)
     return finish(axes, title)
 

@@ -2,13 +2,13 @@
 
 import shlex
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 from orchestrator.analysis.coverage import Nodes, Parts, coverage, sort_nodes
 from orchestrator.analysis.grades import Grade
-from orchestrator.analysis.measurements import Measurement
+from orchestrator.analysis.measurements import Cell, Measurement
 from orchestrator.analysis.wording import counted
 from orchestrator.config.inventory import Inventory
 from orchestrator.model import Finding, Verdict
@@ -60,10 +60,23 @@ class Report:
         return coverage(self.measurements, self.inventories)
 
     @cached_property
+    def cells(self) -> dict[Cell, list[Measurement]]:
+        cells: dict[Cell, list[Measurement]] = {}
+        for each in self.measurements:
+            cells.setdefault(each.cell, []).append(each)
+        return cells
+
+    @cached_property
+    def sweeps(self) -> "Report":
+        """Without the hunts, whose trials chase suspects and so make no fair curve."""
+        swept = [each for each in self.measurements if not each.origin.hunt]
+        return self if len(swept) == len(self.measurements) else replace(self, measurements=swept)
+
+    @cached_property
     def tables(self) -> "Tables":
         from orchestrator.analysis.tables import Tables
 
-        return Tables(self.measurements, self.grades)
+        return Tables(self.cells, self.grades)
 
     @cached_property
     def by_id(self) -> dict[str, Measurement]:
@@ -72,7 +85,7 @@ class Report:
     @cached_property
     def mixed(self) -> bool:
         """It holds unlike hardware, engines or site settings."""
-        return len({each.cell[:4] for each in self.measurements}) > 1
+        return len({cell[:4] for cell in self.cells}) > 1
 
     @property
     def loose_files(self) -> set[str]:

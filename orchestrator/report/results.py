@@ -37,7 +37,7 @@ def results_table(measurements: Sequence[Measurement]) -> "pd.DataFrame":
 
 def _as_csv(measurements: Sequence[Measurement]) -> str:
     """A trial that failed has no rows: verdict.json tells of it."""
-    hostlist = cache(lambda hosts: hosts[0] if len(hosts) == 1 else fold(hosts))
+    hostlist = cache(lambda hosts: ",".join(hosts) if len(hosts) <= 3 else fold(hosts))
     lines = [",".join(COLUMNS) + "\n"]
     for each in measurements:
         if rows := each.result.rows:

@@ -45,8 +45,7 @@ def _parts(report: Report) -> Iterator[RenderableType]:
     for label, remarks in (("  open: ", verdict.doubts), ("  note: ", verdict.advice)):
         yield from (line(label, remark, "yellow") for remark in remarks[:MOST_REMARKS])
         yield from _more(remarks, MOST_REMARKS)
-    if any(run.setup.kind == "run" for run in report.runs) or not report.runs:
-        yield from _tables(report)
+    yield from _tables(report.sweeps)
     yield from _closing(report)
 
 
