@@ -63,6 +63,10 @@ class MpirunLauncher(SupervisedLauncher):
         errand = Errand(self._after_setup(script), timeout_s, login_shell, self._dialer, head)
         return Fanout(errand, self.checkpoint).run(hosts)
 
+    def require_service(self) -> None:
+        if "_head" in vars(self):
+            self._head.require_steady()
+
     def close(self) -> None:
         for name in ("_head", "_dialer"):
             if opened := vars(self).pop(name, None):

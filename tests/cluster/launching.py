@@ -126,6 +126,9 @@ def act(launcher, request):
     match request["action"]:
         case "run":
             return {name: asdict(step) for name, step in launcher.run(launches, request["timeout_s"]).items()}
+        case "run and ask":
+            launcher.run(launches, request["timeout_s"])
+            return launcher.require_service()
         case "script":
             return launcher.script(launches[0], 60)
         case "converse":

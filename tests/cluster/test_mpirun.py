@@ -208,6 +208,17 @@ def test_a_dropped_connection_stops_the_run_and_its_ranks(driver, lab):
     wait_until(lambda: not driver.sleepers(), timeout=20)
 
 
+def test_what_follows_a_stall_of_the_connection_is_not_believed(driver, lab):
+    driver = driver("behind-command", "mpich")
+    call = driver.start("run and ask", launches=[driver.sleeper("t", PAIR)], timeout_s=100)
+    wait_until(lambda: len(driver.sleepers()) == 2)
+
+    stall = 'kill -STOP "$0"; kill "$@"; sleep 6.5; kill -CONT "$0"'
+    lab.run("sh", "-c", stall, lab.pids("^ssh -W 127.0.0.1:2222 node01$")[0], *driver.sleepers())
+
+    assert driver.answer(call)["message"] == "the SSH connection to behind-command stalled while ranks ran"
+
+
 def test_when_the_laptop_goes_silent_both_sides_give_up(driver, lab):
     driver = driver("node01", "mpich", silence_s=4)
     call = hanging(driver)

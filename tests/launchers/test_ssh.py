@@ -1,6 +1,7 @@
 """ssh_config, known_hosts and the fan-out, without a connection. Real sshd is in tests/cluster."""
 
 import contextlib
+import os
 import shutil
 import subprocess
 import threading
@@ -13,7 +14,7 @@ from paramiko import PKey
 from orchestrator.errors import InputError, Stopped
 from orchestrator.launchers.ssh import fanout
 from orchestrator.launchers.ssh.dialer import Dialer
-from orchestrator.launchers.ssh.target import RefusedError, SshError, resolve
+from orchestrator.launchers.ssh.target import LoginRefusedError, RefusedError, SshError, resolve
 from orchestrator.launchers.ssh.trust import KnownKeys
 from orchestrator.launchers.ssh.visit import Errand, Visit
 
@@ -151,6 +152,22 @@ def test_thousands_of_hosts_take_turns_and_none_fails_for_having_queued(monkeypa
     assert replies.failures == {"n7": "no answer in 2 s", "n9": "Connection refused"}
     assert replies.output == {host: host for host in hosts if host not in replies.failures}
     assert 10 < most[0] <= fanout.AT_ONCE + 1
+
+
+def test_a_host_that_refuses_paramiko_is_tried_with_ssh_and_its_chatter_is_dropped(tmp_path, monkeypatch):
+    def refuse(*arguments):
+        raise LoginRefusedError
+
+    monkeypatch.setattr(Dialer, "connect", refuse)
+    monkeypatch.setattr("orchestrator.launchers.ssh.visit.resolve", str)
+    (tmp_path / "ssh").write_text(
+        '#!/bin/bash\necho Welcome; echo to Kerberos >&2; eval "${*: -1}"; echo Bye'
+    )
+    (tmp_path / "ssh").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    script = f"# {'long ' * 100_000}\nprintf '%s' \"it's {{ok}}\""
+
+    assert Visit("gpu1", Errand(script, 30, False, Dialer(), None)).run() == "it's {ok}"
 
 
 def test_a_failure_on_our_side_is_not_held_against_a_host(monkeypatch):

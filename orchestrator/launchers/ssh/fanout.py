@@ -41,7 +41,7 @@ class Fanout:
         if self._replies.failures:  # they only seem to have failed if it was our way in that did
             self._errand.dialer.check_jump_hosts()
             if self._errand.head:
-                self._errand.head.check()
+                self._errand.head.require_steady()
         return self._replies
 
     def _begin(self, host: str) -> None:

@@ -1,6 +1,7 @@
 """Scripts that run on the head node, as if they were our children."""
 
 import contextlib
+import math
 import shlex
 import sys
 import threading
@@ -50,6 +51,7 @@ class Head:
         self._connections: list[_Connection] = []
         self._sessions_each = SESSIONS
         self._lock = threading.Lock()
+        self.stalled = -math.inf  # when a launch last went without an echo for DOUBT_S
         self._logins = threading.Semaphore(LOGINS)
 
     @contextlib.contextmanager
@@ -65,13 +67,15 @@ class Head:
             with self._lock:
                 connection.sessions -= 1
 
-    def check(self) -> None:
-        """Raises unless every connection that we have made still answers."""
+    def require_steady(self) -> None:
+        """Raises if a connection is gone or just stalled: silence then says nothing of the nodes."""
         for connection in list(self._connections):
             with connection.dialing:
                 if not connection.transport:
                     connection.transport = self._dialer.connect_or_stop(self._target)
                 require_answer(connection.transport, self.name)
+        if time.monotonic() < self.stalled + SILENCE_S:
+            raise Stopped(f"the SSH connection to {self.name} stalled while ranks ran")
 
     def close(self) -> None:
         for connection in self._connections:
@@ -199,6 +203,8 @@ class RemoteBash:
                 output = channel.in_buffer.read(2**16, HEARTBEAT_S)
             except PipeTimeout:
                 output = None
+            if time.monotonic() - self._heard > DOUBT_S and not self._terminated:
+                self._head.stalled = time.monotonic()
             while channel.recv_stderr_ready():
                 said = said[-100:] + channel.recv_stderr(2**16)
                 self._heard = time.monotonic()
