@@ -3,6 +3,7 @@
 import re
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 from typing import TypeVar
 
@@ -13,7 +14,8 @@ from orchestrator.store import write_atomically
 
 Key = TypeVar("Key", bound=Hashable)
 Sections = Mapping[str, str]
-_HEADING = re.compile(r"^@@ (\w+)$", re.MULTILINE)
+_expanded = lru_cache(maxsize=16)(expand)
+_HEADING = re.compile(r"\n@@ (\w+)(?=\n)")
 _UNPRINTABLE = re.compile(r"\x1b\[[0-9;]*m|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
@@ -32,7 +34,7 @@ class Answers:
         answers = cls(silent={host: one_line(why) for host, why in failures.items()})
         for host, text in output.items():
             # Whatever the login printed comes before the first heading.
-            parts = _HEADING.split(text.replace("\r", ""))[1:]
+            parts = _HEADING.split("\n" + text.replace("\r", "") + "\n")[1:]
             sections = {name: _clean(body) for name, body in zip(parts[::2], parts[1::2], strict=True)}
             if sections.pop("end", None) is None:
                 answers.silent[host] = "its answer broke off" if parts else f"it said {one_line(text)!r}"
@@ -78,13 +80,19 @@ def one_line(text: str) -> str:
     return line if len(line) <= 300 else f"{line[:297]}..."
 
 
+@lru_cache(maxsize=1024)  # like nodes then share one copy, too
 def _clean(text: str) -> str:
     return _UNPRINTABLE.sub("", text).strip("\n")
 
 
 def _by_hostlist(texts: Mapping[str, str]) -> dict[str, str]:
-    return {fold(hosts) if hosts[1:] else hosts[0]: text for text, hosts in hosts_by(texts.items()).items()}
+    return {_folded(tuple(hosts)): text for text, hosts in hosts_by(texts.items()).items()}
+
+
+@lru_cache(maxsize=16)  # most sections are shared by the same hosts
+def _folded(hosts: tuple[str, ...]) -> str:
+    return fold(hosts) if hosts[1:] else hosts[0]
 
 
 def _by_host(texts: Mapping[str, str]) -> dict[str, str]:
-    return {host: text for hosts, text in texts.items() for host in expand(hosts)}
+    return {host: text for hosts, text in texts.items() for host in _expanded(hosts)}

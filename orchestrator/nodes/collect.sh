@@ -56,7 +56,7 @@ show_system() {
 } 2>/dev/null
 
 show_processes() {
-  limited ps -eo comm=,args= | awk '
+  timeout -k 1 3 ps -eo comm=,args= | awk '
     $1 == "nvidia-smi" || ($1 == "watch" && /nvidia-smi/) { seen["nvidia-smi"] }
     $1 ~ /^nv-fabricmanage/ { seen["fabric-manager"] }
     END { for (name in seen) print name }'
@@ -178,6 +178,7 @@ collect() {
   shopt -s nullglob
   set +eu -o pipefail
   export LC_ALL=C PATH=$PATH:/usr/sbin:/sbin
+  SECONDS=0
   # First, or it would see our own nvidia-smi.
   [[ $busbw_sections == *processes* ]] && processes=$(section processes 2>&1)
   for name in ${busbw_sections/processes/}; do
@@ -185,7 +186,6 @@ collect() {
     pipes[$name]=$pipe
   done
   # A tool stuck in the driver outlives every signal, so the reading has a deadline of its own.
-  SECONDS=0
   for name in ${busbw_sections/processes/}; do
     left=$((busbw_limit_s + 1 - SECONDS))
     IFS= read -r -d '' -t "$((left > 0 ? left : 0)).1" -u "${pipes[$name]}" text

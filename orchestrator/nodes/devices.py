@@ -5,6 +5,9 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
+_NAME = re.compile(
+    r"\w[\w.-]{0,59}:\d{1,3}", re.ASCII
+)  # a device and its port, as an inventory can name them
 _ADDRESS = re.compile(r"[0-9a-f]{4,}:[0-9a-f]{2}:[0-9a-f]{2}\.\d")
 
 
@@ -62,7 +65,11 @@ def read_pairs(text: str, separator: str = "\n") -> dict[str, str]:
 
 
 def read_ports(text: str) -> dict[str, Port]:
-    records = [record for record in _records(text) if {"device", "port"} <= record.keys()]
+    records = [
+        record
+        for record in _records(text)
+        if _NAME.fullmatch(f"{record.get('device', '')}:{record.get('port')}")
+    ]
     count = Counter(record["device"] for record in records)
     ports = (_port(record, count[record["device"]] > 1) for record in records)
     return {port.name: port for port in ports}

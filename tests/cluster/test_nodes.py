@@ -11,7 +11,7 @@ from tests.nodes.machine import NICS, Machine
 
 def hardware(lab, folder, slow):
     """Gives each node a made-up machine, and returns the `setup` line that enters it."""
-    for serial, node in enumerate(lab.nodes):
+    for serial, node in enumerate(["login", *lab.nodes]):
         machine = Machine(serial)
         if node == slow:
             machine.port("mlx5_3", {"rate": "200 Gb/sec (2X NDR)"})
@@ -83,3 +83,15 @@ def test_over_ssh_a_node_that_is_cut_off_never_passes_and_the_others_are_reporte
         "nodes": [{"hosts": "node[01-02]", "gpus": 0}],
     }
     assert "did not answer: nowhere" in found.stdout
+
+
+def test_a_hunts_finding_carries_what_its_node_said(lab, tmp_path):
+    launcher = {"kind": "mpirun", "setup": hardware(lab, tmp_path, slow="node02")}
+    nodes = [{"hosts": "node[01-04]", "gpus": 0, "nics": ["mlx5_3"]}]
+    (tmp_path / "c.yaml").write_text(json.dumps({"launcher": launcher, "nodes": nodes}))
+    lab.control("throttle", "node02", "30mbit")
+    done = lab.busbw("hunt", tmp_path / "c.yaml", "--quick", "--out", tmp_path / "hunt")
+    assert done.returncode == 1, done.stdout + done.stderr
+    (finding,) = json.loads((tmp_path / "hunt/verdict.json").read_text())["findings"]
+    assert finding["host"] == "node02"
+    assert "mlx5_3 runs at 200 Gb/s, not 400" in finding["evidence"]

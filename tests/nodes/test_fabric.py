@@ -5,6 +5,7 @@ import pytest
 from orchestrator.config.loading import load_inventory
 from orchestrator.nodes.answers import Answers
 from orchestrator.nodes.cabling import read_cables, with_hosts
+from orchestrator.nodes.check import check_cabling
 from orchestrator.nodes.checks.fabric import judge_fabric
 from orchestrator.nodes.discover import Request, discover
 from orchestrator.nodes.inspection import Inspection
@@ -112,6 +113,13 @@ def test_a_cable_or_a_host_that_the_file_lacks_is_no_pass(verdict_on):
     assert verdict_on(leaves).doubts == ("the file has no cable for mlx5_2 of n1",)
     assert verdict_on(fabric(), inventory("n[1-5]", nics=RAILS)).doubts == ("n5 not in the file",)
     assert verdict_on(fabric(), inventory("other")).status == "inconclusive"
+
+
+def test_a_file_that_is_cut_short_shows_no_missing_uplink(tmp_path):
+    path = write(tmp_path / "ib", fabric())
+    path.write_text("\n".join(path.read_text().splitlines()[:14]))
+    verdict = check_cabling(path).verdict
+    assert (verdict.findings, verdict.doubts) == ((), ("the file is cut short: it lacks the ports of spine",))
 
 
 def test_an_adapter_without_a_name_is_known_by_its_guid(tmp_path):

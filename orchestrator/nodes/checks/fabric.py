@@ -119,6 +119,12 @@ def _slow_switch_links(cabling: Cabling) -> Iterator[Note]:
 
 
 def _missing_uplinks(cabling: Cabling, inventory: Inventory | None) -> Iterator[Note]:
+    if (
+        unlisted := {cable.far_name for own in cabling.uplinks.values() for cable in own}
+        - cabling.uplinks.keys()
+    ):
+        yield unchecked(f"the file is cut short: it lacks the ports of {min(unlisted)}", vital=True)
+        return
     designed = {leaf.name: leaf.uplinks or 0 for leaf in inventory.fabric.leaves} if inventory else {}
     seen = {switch: len(cabling.uplinks.get(switch, ())) for switch in cabling.leaves}
     usual = commonest(seen.values())
