@@ -31,6 +31,7 @@ class Pool:
         self.up = False
         self.heard: dict[int, float] = {}  # rank -> when it last spoke
         self.ended: set[int] = set()
+        self.any_left = False  # of its own accord, whereupon the launcher ends the rest
         self.died: dict[int, int] = {}  # rank -> signal
         self.refusal: tuple[str, str] | None = None  # host, reason
 
@@ -105,8 +106,9 @@ class Pool:
         rank, word, content = message
         if word == "up":
             self.up = True
-        elif word == "ended":
+        elif word in ("ended", "left"):
             self.ended.add(rank)
+            self.any_left |= word == "left"
         elif word == "died":
             self.died[rank] = content
         elif word == "refused":

@@ -12,7 +12,6 @@ from orchestrator.model import EngineName, Trial
 from orchestrator.probe.wire import QUIT
 
 MOST_ON_A_GPU = 3  # each holds a CUDA context
-LAST_WORDS_S = 2.0
 QUIT_S = 3.0
 
 
@@ -52,13 +51,13 @@ class Pools:
         self._ending += ending
         for pool in ending:
             pool.process.terminate()
-        # A launcher waits long for a dead node, so the ranks' own word is enough.
-        deadline = time.monotonic() + LAST_WORDS_S
-        while time.monotonic() < deadline and any(_still_running(pool, lost) for pool in ending):
+        deadline = time.monotonic() + self._launcher.grace_s
+        while time.monotonic() < deadline and any(map(_still_running, ending)):
             self._launcher.checkpoint()
             time.sleep(POLL_S)
 
     def close(self) -> None:
+        self._forget_ended()
         quitting, others = list(self._idle), [*self._busy, *self._ending]
         self._idle, self._busy, self._ending = [], [], []
         try:
@@ -90,9 +89,12 @@ class Pools:
                 self._ending.append(pool)
             else:
                 shapes.append(pool.shape)
-        over = [pool for pool in self._ending if pool.process.poll() is not None]
-        self._ending = [pool for pool in self._ending if pool not in over]
-        self._launcher.stop(pool.process for pool in over)
+        self._forget_ended()
+
+    def _forget_ended(self) -> None:
+        for pool in [pool for pool in self._ending if pool.process.poll() is not None]:
+            pool.process.reap(0)
+            self._ending.remove(pool)
 
     def _start(self, shape: Shape, trials: Sequence[Trial], lost: Collection[str], other_first: bool) -> Pool:
         hosts = self._hosts_for(trials, lost)
@@ -112,7 +114,10 @@ class Pools:
         return tuple(alike if 2 * len(needed) >= len(alike) else needed)
 
 
-def _still_running(pool: Pool, lost: Collection[str]) -> bool:
+def _still_running(pool: Pool) -> bool:
+    """A launcher waits long for a dead node. It is enough that the ranks no longer speak."""
     pool.listen()
-    ranks = (rank for rank in pool.heard if rank not in pool.ended and rank not in pool.died)
-    return pool.process.poll() is None and any(pool.host_of(rank) not in lost for rank in ranks)
+    lately = time.monotonic() - 1.5 * pool.beat_s
+    return pool.process.poll() is None and any(
+        heard > lately and rank not in pool.ended for rank, heard in pool.heard.items()
+    )

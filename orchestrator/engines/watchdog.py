@@ -141,7 +141,10 @@ class Watchdog:
         if not pool.up:
             return self._not_started(pool, "ended at its start")
         signals = {pool.host_of(rank): number for rank, number in pool.died.items()}
-        killed = signals or dict.fromkeys(vanished if pool.ended else (), signal.SIGKILL)
+        # A rank killed with its keeper shows only as the one that was not told to end.
+        killed = signals or dict.fromkeys(
+            vanished if pool.ended and not pool.any_left else (), signal.SIGKILL
+        )
         # Any other signal is a crash, which may be a victim's. A kill on several hosts is a limit of the job's.
         if list(killed.values()) == [signal.SIGKILL] and len(pool.hosts) > 1:
             return Interrupted(pool, dict.fromkeys(killed, "its rank was killed"))

@@ -46,8 +46,10 @@ def _keep(worker: int, rank: int, beat_s: float) -> NoReturn:
 
 
 def _report_end(rank: int, code: int) -> NoReturn:
-    if code >= 0 or -code in (signal.SIGTERM, signal.SIGALRM):
+    if code == -signal.SIGTERM:
         say(rank, "ended")
+    elif code >= 0 or code == -signal.SIGALRM:
+        say(rank, "left")
     else:
         time.sleep(0.1)  # a launcher that is killing every process gets to this one too
         say(rank, "died", -code)

@@ -15,6 +15,7 @@ from typing import Any, Literal, NamedTuple
 Word = Literal[
     "alive",  # the heartbeat
     "ended",  # told to end
+    "left",  # by itself
     "died",  # of a signal; carries its number
     "refused",  # the probe cannot run here; carries the reason
     "up",  # MPI has started
