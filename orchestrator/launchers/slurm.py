@@ -132,6 +132,8 @@ class SlurmLauncher(ProcessLauncher):
         if self._job:  # a drained node still serves the job that it has
             return node.obstacle(True) if node.dead else None
         reserved = bool(srun.slurm_section(self.inventory).reservation)
+        if "~" in node.state:  # asking would boot it
+            return "powered down"
         busy = node.state.startswith(("alloc", "mix"))
         return node.obstacle(reserved) or ("busy with another job" if busy else None)
 
