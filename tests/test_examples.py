@@ -10,6 +10,7 @@ import pytest
 
 from orchestrator import api
 from tests import builders
+from tests.analysis.samples import simulated, sweep
 from tests.cluster import fake_nccl_tests
 
 EXAMPLES = builders.ROOT / "examples"
@@ -77,3 +78,12 @@ def test_the_command_launcher_starts_real_ranks(tmp_path):
     results = api.load(tmp_path / "run").results
     assert (set(results["ranks"]), set(results["status"])) == ({2}, {"ok"})
     assert "NCCL_ALGO set by environment to Ring" in next(tmp_path.glob("run/rounds/*/*.log")).read_text()
+
+
+def test_the_api_pages_example(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    sweep(tmp_path / "runs/sweep", simulated(nodes=2), "smoke")
+    page = (builders.ROOT / "docs/api.md").read_text()
+    exec(page.partition("```python")[2].partition("```")[0], {})
+    assert capsys.readouterr().out.startswith("pass []")
+    assert (tmp_path / "for-the-vendor/report.html").is_file()

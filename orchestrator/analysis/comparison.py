@@ -7,12 +7,15 @@ from math import log
 import numpy as np
 import pandas as pd
 
+from orchestrator.analysis.confirmation import FEW_TRIALS
 from orchestrator.analysis.measurements import Cell, Measurement
 from orchestrator.config.hostlist import fold
 
 # The least change that counts, however quiet the runs were.
 LEAST = {"busbw": 0.05, "latency": 0.25}
-HOST_MEMORY_FACTOR = 5  # CPUs are shared with the rest of the system
+# Host-memory figures share their CPUs with the rest of the system. Their latency says nothing at all.
+LEAST_THROUGH_MPI = 0.25
+LEAST_IN_HOST_MEMORY = log(3)
 NOISE_WIDTHS = 4
 CELL_COLUMNS = ["test", "hardware", "metric", "old", "new", "change", "noise", "verdict"]
 NODE_COLUMNS = ["hosts", "gpus", "change", "tests", "verdict"]
@@ -25,7 +28,9 @@ class Changes:
     """`change` is the relative change in speed, so it is negative for a longer latency."""
 
     cells: pd.DataFrame  # verdict: regressed, improved, same, or unconfirmed for one trial's lone dip
-    nodes: pd.DataFrame  # the node sets that moved against the others: regressed, improved or failed
+    nodes: (
+        pd.DataFrame
+    )  # the node sets that moved against the others: regressed, improved, unconfirmed or failed
     only_old: tuple[str, ...]
     only_new: tuple[str, ...]
 
@@ -78,7 +83,7 @@ def _speeds(side: Sequence[Measurement], of_cell: dict[Cell, int], tops: dict[in
             below = [point for point in each.curve.points if point.size <= tops[cell]]
             if below and below[-1].busbw > 0 and below[-1].time_us >= 2 * (each.curve.latency_us or 0):
                 rows.append((cell, "busbw", *place, log(below[-1].busbw)))
-            if each.curve.latency_us:
+            if each.curve.latency_us and not each.origin.host_memory:
                 rows.append((cell, "latency", *place, -log(each.curve.latency_us)))
     return pd.DataFrame(rows, columns=[*_TEST, *_SET, "speed"]).astype({"cell": int, "speed": float})
 
@@ -103,10 +108,13 @@ def _side_by_side(before: pd.DataFrame, after: pd.DataFrame) -> pd.DataFrame:
 
 
 def _least(tests: pd.DataFrame, cells: list[Cell]) -> "pd.Series[float]":
-    factors = {
-        number: HOST_MEMORY_FACTOR if cell.source == "host-memory" else 1 for number, cell in enumerate(cells)
-    }
-    return tests["metric"].map(LEAST).astype(float) * tests["cell"].map(factors).astype(float)
+    def least(cell: Cell, metric: str) -> float:
+        if cell.source != "host-memory":
+            return LEAST[metric]
+        return LEAST_THROUGH_MPI if cell.nodes > 1 else LEAST_IN_HOST_MEMORY
+
+    pairs = zip(tests["cell"], tests["metric"], strict=True)
+    return pd.Series([least(cells[number], metric) for number, metric in pairs], tests.index, dtype=float)
 
 
 def _cells(was: pd.DataFrame, now: pd.DataFrame, pairs: pd.DataFrame, cells: list[Cell]) -> pd.DataFrame:
@@ -165,7 +173,14 @@ def _moved_sets(pairs: pd.DataFrame) -> Iterator[tuple[object, ...]]:
             agreed = row["size"] >= min(2, row["tests"]) and 3 * row["size"] >= row["tests"]
             if agreed and (len(hosts) == 1 or seen.isdisjoint(hosts)):
                 seen.update(hosts)
-                yield fold(hosts), row["gpus"], np.expm1(row["median"]), row["size"], verdict
+                lone = row["size"] == 1 and len(tests) > FEW_TRIALS
+                yield (
+                    fold(hosts),
+                    row["gpus"],
+                    np.expm1(row["median"]),
+                    row["size"],
+                    "unconfirmed" if lone else verdict,
+                )
 
 
 def _newly_failed(

@@ -7,7 +7,9 @@ from orchestrator.analysis.expected import RINGS
 from orchestrator.analysis.grades import Grade
 from orchestrator.analysis.measurements import Measurement
 
-FEW_TRIALS = 16  # in a cell of no more, a chance dip is unlikely
+FEW_TRIALS = 8  # in a cell of no more, a chance dip is unlikely
+NEARLY_ALL = 0.8
+SAME_PACE = 0.1
 
 Standing = Literal["confirmed", "unconfirmed", "one-off"]
 
@@ -43,8 +45,12 @@ class _Evidence:
         self._slow, self._fine = Counter(map(_subject, slow)), Counter(map(_subject, fine))
         self._slow_cells = Counter(each.cell for each in slow)
         self._cells = Counter(each.cell for each in grades)
-        self._slow_hosts = Counter(host for each in slow for host in each.hosts)
+
         suspects = {each.hosts[0] for each in slow if each.hosts}
+        self._slow_with = defaultdict(list)
+        for each in slow:
+            for host in suspects.intersection(each.hosts):
+                self._slow_with[host].append(each)
         self._fine_rings = defaultdict(list)
         for each in filter(_is_ring, fine):
             hosts = frozenset(each.hosts)
@@ -54,7 +60,7 @@ class _Evidence:
     def standing(self, each: Measurement) -> Standing:
         slow, fine = self._slow[_subject(each)], self._fine[_subject(each)]
         slow_in_cell, in_cell = self._slow_cells[each.cell], self._cells[each.cell]
-        if slow > max(fine, 1) or 2 * slow_in_cell > in_cell > 1:
+        if slow > max(fine, 1) or (in_cell > 1 and slow_in_cell >= NEARLY_ALL * in_cell):
             return "confirmed"
         if fine:
             return "one-off" if slow == 1 else "unconfirmed"
@@ -62,8 +68,16 @@ class _Evidence:
             return "one-off" if in_cell > 1 else "unconfirmed"
         if self._outrun(each):
             return "one-off"
-        seconded = any(self._slow_hosts[host] > 1 for host in each.hosts)
-        return "confirmed" if seconded or in_cell <= FEW_TRIALS else "unconfirmed"
+        likely = in_cell <= FEW_TRIALS or 2 * slow_in_cell > in_cell or self._seconded(each)
+        return "confirmed" if likely else "unconfirmed"
+
+    def _seconded(self, each: Measurement) -> bool:
+        """Another test of the same nodes is slow too, or a larger one runs at the same pace."""
+        return any(
+            other.hosts == each.hosts or abs(other.plateau - each.plateau) < SAME_PACE * each.plateau
+            for other in (self._slow_with[each.hosts[0]] if each.hosts else ())
+            if other is not each
+        )
 
     def _outrun(self, each: Measurement) -> bool:
         """The slowest member paces a ring, so a fast ring through the same parts clears them."""

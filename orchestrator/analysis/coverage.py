@@ -10,7 +10,7 @@ from orchestrator.config.hostlist import fold
 from orchestrator.config.inventory import Inventory, Kind
 from orchestrator.model import Verdict
 
-_OF_EVERY_NODE = ("gdr-unavailable", "acs-iommu")
+OF_EVERY_NODE = ("gdr-unavailable", "acs-iommu")
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ def sort_nodes(
 ) -> Nodes:
     tried = _hosts(measurements)
     bad = frozenset(finding.host for finding in verdict.findings if finding.host)
-    shared = any(finding.cause in _OF_EVERY_NODE and not finding.host for finding in verdict.findings)
+    shared = any(finding.cause in OF_EVERY_NODE and not finding.host for finding in verdict.findings)
     worked = _hosts(each for each in measurements if not (each.result.flaw or each.origin.one_machine))
     good = worked - bad - set(verdict.undecided)
     if not finished or (shared and not verdict.undecided):

@@ -52,12 +52,12 @@ class _Reader:
         except (KeyError, TypeError, ValueError):
             raise InputError(f"{log.file}: its `# busbw` line is damaged. Remove the line") from None
         result = prove(trial, step, log, self._inventory if self._lists(trial.hosts) else None)
-        return self._measure(log.file, result, log.runs[0] if log.runs else LogRun(), planned=True)
+        return self._measure(_file_name(log), result, log.runs[0] if log.runs else LogRun(), planned=True)
 
     def unplanned(self, log: Log) -> Iterator[Measurement]:
         runs = log.runs or [LogRun()]
         for number, run in enumerate(runs, 1):
-            name = log.file if len(runs) == 1 else f"{log.file}#{number}"
+            name = _file_name(log) + (f"#{number}" if len(runs) > 1 else "")
             names = {host: self._name(host) for host in (*run.hosts, *log.transports)}
             trial = self._trial(name, run, log, tuple(names[host] for host in run.hosts))
             flaw = _flaw(run, log)
@@ -114,6 +114,11 @@ class _Reader:
 
     def _figures(self, model: str) -> Gpu | None:
         return self._inventory.gpu_figures(model) if self._inventory else known_gpus().get(model)
+
+
+def _file_name(log: Log) -> str:
+    """A name in another encoding could not be written into a report."""
+    return log.file.encode(errors="replace").decode()
 
 
 def _evident_collective(run: LogRun) -> str:

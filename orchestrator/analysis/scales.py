@@ -94,14 +94,20 @@ def _reading(switch: str, ratio: float, pair: dict[Any, Any]) -> str:
     return slower if ratio < 1 - margin else faster if ratio > 1 + margin else equal
 
 
-def tuning(cells: pd.DataFrame, sizes: pd.DataFrame) -> pd.DataFrame:
+def rivals(cells: pd.DataFrame) -> pd.DataFrame:
+    """Cells that differ from another only in tuning."""
+    measured = cells[cells["busbw"].notna()]
+    return measured[measured.duplicated(_apart_from(*TUNED), keep=False)]
+
+
+def tuning(rivals: pd.DataFrame, sizes: pd.DataFrame) -> pd.DataFrame:
     """Stretches of sizes over which one setting beats the baseline by more than the noise.
 
     The baseline is NCCL's own choice if that ran. Noise is known only from repeats or several node sets.
     """
     columns = ["cell", "baseline", "from_bytes", "to_bytes", "best", "gain"]
     key = _apart_from(*TUNED)
-    rivals = cells[cells.duplicated(key, keep=False) & cells["busbw"].notna()]
+
     rows = [row for _, like in rivals.groupby(key, sort=False) for row in _stretches(like, sizes)]
     return pd.DataFrame(rows, columns=columns)
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import groupby
 
+from orchestrator.analysis.coverage import OF_EVERY_NODE
 from orchestrator.analysis.grades import GDR_MARGIN, Bar, Grade, against, twins
 from orchestrator.analysis.measurements import Measurement
 from orchestrator.analysis.wording import HUNT, MOST_PROOFS, counted, figure, hostlist
@@ -93,7 +94,10 @@ class _Judge:
             self.findings.append(self._finding(self._network_cause(trials, "slow-network"), subject, trials))
         else:
             for subject, like in _by_leaf(by_set, sets):
-                self.findings.append(self._finding(self._network_cause(like, "slow-group"), subject, like))
+                finding = self._finding(self._network_cause(like, "slow-group"), subject, like)
+                # Without a host, these causes would mean every node.
+                partly = finding.cause in OF_EVERY_NODE and len(self._sets_like(like[0])) > 1
+                self.findings.append(replace(finding, cause="slow-group") if partly else finding)
 
     def _at_scale(self, trials: list[Measurement], smaller: list[Measurement], unproven: set[str]) -> Finding:
         nodes, healthy = len(trials[0].hosts), max(len(each.hosts) for each in smaller)
@@ -166,7 +170,7 @@ def _by_leaf(
     for place, like in on_leaves.items():
         slow = [hosts for hosts in like if hosts in by_set]
         if place and len(slow) == len(like) > 2:
-            leaves = ", ".join(dict.fromkeys(leaf for _, leaf in place))
+            leaves = hostlist(leaf for _, leaf in place)
             yield f"All {len(slow)} sets on {leaves} give", [each for hosts in slow for each in by_set[hosts]]
             continue
         for hosts in slow:

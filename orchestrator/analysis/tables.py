@@ -9,7 +9,7 @@ import pandas as pd
 
 from orchestrator.analysis.grades import Grade, noise
 from orchestrator.analysis.measurements import Cell, Measurement
-from orchestrator.analysis.scales import contrasts, scaling, tuning
+from orchestrator.analysis.scales import contrasts, rivals, scaling, tuning
 
 _TRIAL = (
     "trial", "cell", "node_set", "status", "grade", "busbw", "reached", "latency_us", "half_size_bytes",
@@ -110,8 +110,12 @@ class Tables:
         return contrasts(self.cells, self.trials)
 
     @cached_property
+    def rivals(self) -> pd.DataFrame:
+        return rivals(self.cells)
+
+    @cached_property
     def tuning(self) -> pd.DataFrame:
-        return tuning(self.cells, self.sizes)
+        return tuning(self.rivals, self.sizes)
 
 
 def _spread(plateaus: list[float]) -> float:

@@ -139,4 +139,7 @@ def _what_is_missing(run: Run, state: State, prefix: str) -> Verdict:
     for reason in dict.fromkeys(state.absent.values()):
         hosts = hostlist(host for host, why in state.absent.items() if why == reason)
         advice.append(f"Untested, because not available ({reason}): {hosts}.")
-    return Verdict(doubts=tuple(doubts), advice=tuple(advice))
+    lost = tuple(state.lost) if run.setup.kind == "run" else ()  # a hunt judges them itself
+    if lost:
+        doubts.append(f"{hostlist(lost)} could not be had for the resume, and missed the later rounds.")
+    return Verdict(doubts=tuple(doubts), advice=tuple(advice), undecided=lost)

@@ -115,7 +115,10 @@ def _scale_chart(scaling: pd.DataFrame) -> Chart:
     title = f"From one node to many ({describe(_cell(scaling))})"
     axes = new_axes(title)
     counts = sorted(set(scaling["nodes"]))
-    lines = [line for _, line in islice(scaling.groupby("series"), len(COLOURS))]
+    every = [line for _, line in scaling.groupby("series")]
+    # A setting that ran at one scale would draw a line through scales that it never saw.
+    lines = ([line for line in every if len(line) > 2] or every)[: len(COLOURS)]
+    scaling = pd.concat(lines)
     for line, colour, marker in zip(lines, COLOURS, MARKERS, strict=False):
         cell, places = _cell(line), line["nodes"].map(counts.index)
         name = _entry(cell.collective, unusual(cell))

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from orchestrator.analysis import parts
+from orchestrator.analysis.expected import TOLERANCE
 from orchestrator.analysis.measurements import Cell
 from orchestrator.analysis.wording import counted, hostlist
 from orchestrator.config.hostlist import fold
@@ -28,7 +29,9 @@ def sections(report: Report) -> list[Section]:
         every = [*sweep_sections(report.sweeps), *every]
     rest = (_hunted, _expectations, _failures, _coverage, _environment, _commands)
     every += (build(report) for build in rest)
-    return [section for section in every if section.charts or section.tables or section.details]
+    return [
+        section for section in every if section.text or section.charts or section.tables or section.details
+    ]
 
 
 def _parts(report: Report) -> Section:
@@ -75,7 +78,8 @@ def _expectations(report: Report) -> Section:
     ]
     return Section(
         "What to expect",
-        "Rates are GB/s in one direction. A plateau more than 10% below its range is slow.",
+        f"Rates are GB/s in one direction. A sweep calls a plateau slow {TOLERANCE:.0%} below its range."
+        * bool(rows),
         details=capped("The arithmetic", ("test", "expected", "from"), rows),
     )
 

@@ -14,6 +14,11 @@ from orchestrator.report.data import Report
 from orchestrator.report.section import Section, capped, title_of
 from orchestrator.report.summary import by_scale
 
+_NO_WINNER = (
+    "No algorithm, protocol, channel count or variable is shown to beat the baseline by more than the noise. "
+    "It takes repeats, or several node sets, to know the noise."
+)
+
 
 def sweep_sections(report: Report) -> list[Section]:
     return [_bandwidth(report), _sizes(report), _contrasts(report)]
@@ -108,7 +113,7 @@ def _contrasts(report: Report) -> Section:
     few = len(pairs) <= 12
     return Section(
         "GDR and other switches",
-        "",
+        _NO_WINNER if not best and len(tables.rivals) else "",
         list(charts.gdr_contrast(report)),
         switched * few + tuned,
         switched * (not few),

@@ -1,5 +1,7 @@
 """Composed nccl-tests logs, and sweeps of simulated clusters."""
 
+from unittest import mock
+
 from orchestrator import api, report, runner
 from orchestrator.config.loading import load_suite
 from orchestrator.model import bus_factor
@@ -54,8 +56,6 @@ def simulated(*faults, nodes=8, seed=1, **changes):
 
 def sweep(folder, inventory, suite="standard", draw=False):
     """Without `draw`, the pages are left out: they take most of the time."""
-    from unittest import mock
-
     asked = load_suite(suite) if isinstance(suite, str) else builders.suite(**suite)
     with mock.patch.object(report, "write", report.write if draw else lambda *_: None):
         return control.start(runner.create(inventory, folder, asked))

@@ -166,3 +166,12 @@ def test_public_logs(tmp_path, name, status):
     inventory = builders.write(tmp_path / "cluster.yaml", {"nodes": [nodes]})
     for stated in (None, inventory) if status == "pass" else (None,):
         assert api.load(PUBLIC / f"{name}.log", inventory=stated).verdict.status == status
+
+
+def test_a_dip_is_not_confirmed_by_other_nodes_faults(tmp_path):
+    def logs(collective, dipping=None):
+        rates = {host: 250 if host > "gpu10" or host == dipping else 360 for host in hosts(20)}
+        return [log_text(rate, [host], collective=collective) for host, rate in rates.items()]
+
+    outcome = of_logs(tmp_path, *logs("all_gather", "gpu03"), *logs("reduce_scatter"))
+    assert outcome.nodes.bad == set(hosts(20)[10:])

@@ -34,6 +34,7 @@ def test_a_healthy_cluster_passes_with_everything_exercised(tmp_path):
         ({"cause": "gdr-unavailable", "host": "gpu03"}, ("gdr-unavailable", "gpu03")),
         ({"cause": "gdr-unavailable"}, ("gdr-unavailable", None)),
         ({"cause": "acs-iommu"}, ("acs-iommu", None)),
+        ({"cause": "acs-iommu", "host": "gpu03"}, ("slow-group", None)),
         ({"cause": "unresponsive", "host": "gpu03"}, ("unresponsive", "gpu03")),
         ({"cause": "data-corruption", "host": "gpu03"}, ("data-corruption", "gpu03")),
         ({"cause": "gpu-error", "host": "gpu03"}, ("gpu-error", "gpu03")),
@@ -114,7 +115,10 @@ def test_an_unfinished_run_never_passes_and_absent_nodes_are_neither_good_nor_ba
     assert (whole.verdict.status, whole.nodes.good, whole.nodes.untested) == ("pass", EVERY_NODE, {"gpu09"})
     assert "gpu09" in whole.verdict.advice[0]
     assert whole.coverage["nodes"].missing == ("gpu09",)
-    run.update(finished=False, stopped="cancelled", rounds_planned=4)
+    run.update(lost={"gpu02": "drained"})
+    resumed = report.of_paths([tmp_path])
+    assert (resumed.verdict.status, resumed.nodes.undecided) == ("inconclusive", {"gpu02"})
+    run.update(lost={}, finished=False, stopped="cancelled", rounds_planned=4)
     cut = report.of_paths([tmp_path])
     assert (cut.verdict.status, cut.nodes.good) == ("inconclusive", set())
     assert "cancelled" in cut.verdict.doubts[0] and "1 of 4" in cut.verdict.doubts[0]

@@ -88,3 +88,13 @@ def test_the_terminal_names_the_test_and_the_setting(before, tmp_path):
         for words in ("SIMULATED", "all_reduce on 8 nodes", "NCCL_IB_TC", "new: acs-iommu")
     )
     assert "hunter2" not in done.stdout
+
+
+def test_one_dip_among_many_nodes_is_unconfirmed(tmp_path):
+    old = of_logs(tmp_path / "old", *(log_text(360, [host]) for host in hosts(20)))
+    new = of_logs(
+        tmp_path / "new", *(log_text(250 if host == "gpu07" else 360, [host]) for host in hosts(20))
+    )
+    comparison = api.compare(old, new)
+    assert comparison.changes.nodes[["hosts", "verdict"]].to_numpy().tolist() == [["gpu07", "unconfirmed"]]
+    assert comparison.status == "pass"

@@ -12,8 +12,12 @@ from xml.etree import ElementTree
 
 import pytest
 
-from orchestrator import api, report
+from orchestrator import api, report, runner
 from orchestrator.config.hostlist import expand
+from orchestrator.config.loading import load_suite
+from orchestrator.model import Round, Sizes, Step, Trial
+from orchestrator.runner import control
+from orchestrator.store import Run, Setup
 from tests import builders
 from tests.analysis.samples import hosts, log_text, of_logs, simulated, sweep
 
@@ -175,9 +179,6 @@ def test_bad_input_is_a_message(tmp_path):
 
 @pytest.mark.parametrize("names", [["here"], ["a", "b"]])
 def test_host_memory_is_never_shown_as_gpu_figures_nor_one_machine_as_a_network(tmp_path, names):
-    from orchestrator.model import Round, Sizes, Step, Trial
-    from orchestrator.store import Run, Setup
-
     nodes = [{"hosts": names, "gpu": "H100-SXM", "gpus": 8, "nic_gbps": 400}]
     inventory = builders.Inventory.model_validate({"launcher": "local", "nodes": nodes})
     run = Run.create(tmp_path, Setup(kind="run", inventory=inventory, engine="probe-host"))
@@ -263,3 +264,27 @@ def in_browser(page, scratch):
 def test_a_browser_draws_the_page_offline_with_no_labels_that_overlap(folder, tmp_path):
     seen = in_browser(folder / "report.html", tmp_path)
     assert seen == {"heading": f"FAIL {NASTY}", "drawn": [True] * 6, "clashes": [], "outside": 0}
+
+
+@pytest.mark.parametrize("suite", ["smoke", None])
+def test_a_run_that_measured_nothing_still_has_a_whole_report(tmp_path, suite):
+    run = runner.create(simulated(), tmp_path / "run", suite and load_suite(suite))
+    outcome, out = api.load(run.path), tmp_path / "out"
+    api.save(outcome, out, junit=out / "junit.xml", prometheus=out / "busbw.prom")
+    report.show(outcome)
+    verdict = builders.verdict(out)
+    assert (verdict["status"], verdict["nodes"]["untested"]) == ("inconclusive", "gpu[01-08]")
+    assert "SIMULATED" in (out / "report.html").read_text()
+    assert outcome.results.empty and outcome.tables.scaling.empty and outcome.tables.contrasts.empty
+    assert api.compare(outcome, outcome).status == "inconclusive"
+
+
+def test_a_hunts_report_has_the_hunts_findings_and_its_map(tmp_path):
+    inventory = simulated({"cause": "slow-link", "host": "gpu03", "nic": "mlx5_1", "share": 0.5})
+    outcome = control.start(runner.create(inventory, tmp_path))
+    (finding,) = builders.verdict(tmp_path)["findings"]
+    assert (finding["cause"], finding["host"], finding["nic"]) == ("slow-link", "gpu03", "mlx5_1")
+    assert (outcome.nodes.bad, len(outcome.nodes.good)) == ({"gpu03"}, 7)
+    assert re.findall(r"\| (gpu\d+) \| (\w+) 5\d% \|", (tmp_path / "report.md").read_text()) == [
+        ("gpu03", "mlx5_1")
+    ]
