@@ -1,6 +1,6 @@
 """The order in which the fabric is questioned, once the NICs are known to be sound."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 
 from orchestrator.hunt import load, questions
 from orchestrator.hunt.crossing import Crossing
@@ -38,14 +38,20 @@ class Fabric:
             self._routes.book(crossing, booking, self._faulty)
         if rings and not booking.trials:
             rings.book(booking, rings.wanted)
-        if rings and self._site.adaptive and not booking.trials and self._needs_load(rings):
-            self._loads.book_load(crossing, booking, self._faulty)
-        if not booking.trials:
+        if booking.trials:
+            return
+        if rings and self._site.adaptive and not rings.verdict.findings:
+            self._loads.book_load(crossing, booking, self._faulty, self._needing_load(rings, crossing))
+        else:  # jobs take static routes, so each of those matters
             self._routes.book_retraces(crossing, booking, self._faulty, thorough=True)
 
-    def _needs_load(self, rings: Rings) -> bool:
+    def _needing_load(self, rings: Rings, crossing: Crossing) -> Set[str]:
         """Where static routes collide, a weak uplink hides among the collisions, but not from the sum."""
-        return rings.lacks_capacity or (rings.is_sound and self._routes.collides)
+        if rings.lacks_capacity:
+            return crossing.idle
+        if not (rings.is_sound and self._routes.collides):
+            return set()
+        return {leaf for leaf in crossing.idle if len(crossing.free[leaf]) >= (self._site.uplinks[leaf] or 0)}
 
     def verdicts(self) -> Iterator[Verdict]:
         yield Verdict(tuple(source.finding(leaf) for leaf, source in self._culprits.items()))

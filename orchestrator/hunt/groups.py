@@ -11,8 +11,9 @@ from orchestrator.hunt.site import Lane, Port, Site
 from orchestrator.hunt.tally import sought
 from orchestrator.model import Finding, Verdict
 
-MOST = 0.75
-MANY_HOSTS = 8  # with fewer, a few bad nodes can spoil two pairings in a row
+MOST, MOST_PROVEN = 0.75, 0.6
+MANY_HOSTS = 8
+TWO_PAIRINGS_DO = 6  # hosts; with fewer, two bad nodes can spoil two pairings in a row
 ALIKE, ALIKE_SIGMAS = 0.06, 3
 SWITCH_ACTION = (
     "Leave the nodes in service. Check the switch's port rates, temperature and error counters "
@@ -38,7 +39,7 @@ class Groups:
             for port in each.ports:
                 self._readings[port].append(each)
                 shares[port].append(share)
-        self._levels = {port: median_high(values) for port, values in shares.items()}
+        self._shares = shares
         self._best = best
         leaves = {leaf: found for leaf, ports in site.leaves.items() if (found := self._slow(ports, leaf))}
         self.lanes = {lane: found for lane in site.lanes if (found := self._slow_lane(lane, leaves))}
@@ -48,45 +49,52 @@ class Groups:
             if not all(site.lane_of[port] in self.lanes for port in found.ports)
         }
         together = (*self.lanes.values(), *self.leaves.values())
-        self.shares = {port: found.share for found in together for port in found.ports}
+        self._left = {port: found.share for found in together for port in found.ports}
 
     def share(self, ports: Iterable[Port]) -> float:
         """What the slow groups leave to a trial of these ports."""
-        return min(self.shares.get(port, 1.0) for port in ports) if self.shares else 1.0
+        return min(self._left.get(port, 1.0) for port in ports) if self._left else 1.0
 
     def _slow(self, ports: Sequence[Port], leaf: str | None = None) -> Slowness | None:
-        tested = [port for port in ports if port in self._levels]
-        hosts = len({port.host for port in tested})
+        levels = self._levels(ports)
+        hosts = len({port.host for port in levels})
         if hosts < 2:
             return None
-        stick = self._stick(self._readings[tested[0]][0])
-        share, loss = median(self._levels[port] for port in tested), sought(stick, self._site.quick)
+        stick = self._stick(self._readings[next(iter(levels))][0])
+        share, loss = median(levels.values()), sought(stick, self._site.quick)
         if share > 1 - loss / 2 or self._best[stick] < 1 - loss / 2:
             return None  # not slow, or nothing is faster
         spread = stick.margin(ALIKE, ALIKE_SIGMAS)
         alike = [
-            p for p in tested if abs(self._levels[p] / share - 1) < spread and self._levels[p] < 1 - loss / 4
+            port for port, level in levels.items() if abs(level / share - 1) < spread and level < 1 - loss / 4
         ]
-        proven = [port for port in alike if self._proven(port, 2 if hosts >= MANY_HOSTS else 3)]
-        if len(alike) < MOST * len(tested) or len(proven) < MOST * len(alike):
+        proven = [port for port in alike if self._proven(port, hosts)]
+        if len(alike) < MOST * len(levels) or len(proven) < MOST_PROVEN * len(alike):
             return None
         proof = [each for port in proven for each in self._readings[port]]
         if leaf and all(each.crowd for each in proof):
             return None  # it was never tested inside, so its uplinks may be to blame
-        return Slowness(share, ports, proof)
+        return Slowness(median(each for port in alike for each in self._shares[port]), ports, proof)
 
-    def _proven(self, port: Port, trials: int) -> bool:
+    def _levels(self, ports: Sequence[Port]) -> dict[Port, float]:
+        """Among few, a sound port may have had bad partners mostly. Among many, the best is a lucky one."""
+        pick = max if len({port.host for port in ports}) < MANY_HOSTS else median_high
+        return {port: pick(self._shares[port]) for port in ports if port in self._shares}
+
+    def _proven(self, port: Port, hosts: int) -> bool:
         readings = self._readings[port]
-        return len(readings) >= trials and len({frozenset(each.ports) for each in readings}) > 1
+        if hosts >= TWO_PAIRINGS_DO:
+            return len({frozenset(each.ports) for each in readings}) > 1
+        partners = {frozenset(each.ports) for each in readings if len(each.ports) == 2}
+        return len(readings) >= 3 and len(partners) >= min(max(hosts - 1, 2), 3)
 
     def _slow_lane(self, lane: Lane, slow_leaves: dict[str, Slowness]) -> Slowness | None:
         found, leaves = self._slow(self._site.lanes[lane]), self._site.leaves_on[lane]
         if not found or (len(leaves) == 1 and leaves[0] in slow_leaves):
             return None
         by_leaf = defaultdict(list)
-        for port in found.ports:
-            if port in self._levels:
-                by_leaf[self._site.leaf_of.get(port)].append(self._levels[port])
+        for port, level in self._levels(found.ports).items():
+            by_leaf[self._site.leaf_of.get(port)].append(level)
         return found if all(median(each) < (1 + found.share) / 2 for each in by_leaf.values()) else None
 
     def verdicts(self) -> Iterator[Verdict]:

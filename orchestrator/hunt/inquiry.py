@@ -1,5 +1,6 @@
 """Everything that a hunt knows, worked out afresh from its results: nodes, then NICs, then the fabric."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -12,14 +13,15 @@ from orchestrator.hunt.nodes import Nodes
 from orchestrator.hunt.partners import Partners
 from orchestrator.hunt.readings import ids, read
 from orchestrator.hunt.site import Site
-from orchestrator.hunt.tally import SLOW
+from orchestrator.hunt.tally import SHARED, SLOW
 from orchestrator.hunt.trials import Booking
 from orchestrator.logs import fix_for
 from orchestrator.model import EngineName, Round, Trial, Verdict, trial_id
 from orchestrator.plan.timing import timeout_s
 from orchestrator.results import Result
 
-QUICK_ROUNDS, MOST_ROUNDS, MOST_RESIDENT_ROUNDS = 5, 12, 24
+QUICK_HEALTHY_ROUNDS, QUICK_ROUNDS = 3, 5
+MOST_ROUNDS, MOST_RESIDENT_ROUNDS = 12, 24
 
 
 class Inquiry:
@@ -45,19 +47,22 @@ class Inquiry:
     def _book(self) -> list[Trial]:
         site, links, booking = self._site, self._links, Booking(self._site)
         partners = Partners(links, booking)
+        least = SHARED if site.quick and self._number > QUICK_HEALTHY_ROUNDS else -math.inf
+        ends = [end for end in links.open if links.suspicion(end) >= least or end not in links.tried]
+        urgent = [end for end in ends if site.quick or site.resident or not links.is_likely_sound(end)]
         if not links.readings:
-            partners.book()  # the NICs' first trials settle most of the cluster, so slow nodes wait for them
-        self._nodes.book(booking, links.trials)
-        if links.readings:
-            partners.book()
+            partners.book(urgent)  # the NICs' first trials settle most of the cluster, so slow nodes wait
+        self._nodes.book(booking, links.trials, least)
+        partners.book(urgent)
         retests = len(booking.trials)
         # A resident probe's rounds are too cheap to share.
         if self._fabric and not partners.crosses_leaves and not (retests and site.resident):
             self._fabric.book(booking)
+        if len(booking.trials) > retests:
+            return booking.trials
+        partners.book(ends)
         near_guilt = SLOW / 2 if site.resident else 1.5 * SLOW
-        if 0 < retests == len(booking.trials) and any(
-            links.suspicion(end) > near_guilt for end in links.open
-        ):
+        if booking.trials and any(links.suspicion(end) > near_guilt for end in links.open):
             partners.book_controls()
         return booking.trials
 
@@ -81,7 +86,8 @@ class Inquiry:
             yield Verdict(advice=("A quick hunt tests nodes and NICs, not uplinks or routing.",))
         if unverified := [each for each in self._readings if each.result.unverified]:
             first = unverified[0]
-            doubt = f"{counted(len(unverified), 'trial')} cannot be verified: {first.result.unverified} ({first.trial.id})."
+            why = f"{first.result.unverified} ({first.trial.id})"
+            doubt = f"{counted(len(unverified), 'trial')} cannot be verified: {why}."
             yield Verdict(doubts=(doubt,))
         blameless = [each for each in self._readings if blamed.isdisjoint(each.trial.hosts)]
         if wrong := [each for each in blameless if failures.flaw_kind(each) == "wrong-data"]:

@@ -33,7 +33,7 @@ def verdicts(links: Links) -> Iterator[Verdict]:
     behind_acs = list(_acs(links, slow))
     named = {finding.host for finding in behind_acs}
     slow = {port: proof for port, proof in slow.items() if port.host not in named}
-    for ports, doubt in [*_runs(links, slow), *_never_inside(links, slow)]:
+    for ports, doubt in [*_runs(links, slow), *_most_of_a_leaf(links, slow), *_never_inside(links, slow)]:
         slow = {port: proof for port, proof in slow.items() if port not in ports}
         yield Verdict(doubts=(doubt,), undecided=_hosts(ports))
     findings = [*_no_gdr(links), *behind_acs, *_dead(links), *_unsteady(links, slow)]
@@ -60,7 +60,19 @@ def _slow(links: Links, port: Port, proof: Sequence[Reading]) -> Finding:
         f"in {counted(len(proof), 'trial')} {_partners(port, proof)}."
     )
     figures = {"busbw": rate, "peers_busbw": rate / share, "share": share}
-    return Finding("slow-link", summary, SLOW_ACTION, *port, figures=figures, trials=ids(proof))
+    contrast = [each for each in _contrasts(links) if each.ports[0] == port]
+    evidence = tuple(
+        f"With GDR off it reaches {figure(each.rate)} GB/s, so ACS is not the cause." for each in contrast
+    )
+    return Finding(
+        "slow-link",
+        summary,
+        SLOW_ACTION,
+        *port,
+        figures=figures,
+        trials=ids([*proof, *contrast]),
+        evidence=evidence,
+    )
 
 
 def _unsteady(links: Links, slow: dict[Port, list[Reading]]) -> Iterator[Finding]:
@@ -113,23 +125,22 @@ def _is_the_nodes_fault(links: Links, ports: Sequence[Port], proof: Sequence[Rea
 
 
 def _no_gdr(links: Links) -> Iterator[Finding]:
-    by_host = defaultdict(list)
-    for port, (reading, cause) in links.no_gdr.items():
-        by_host[port.host].append((port, reading, cause))
-    action, tried = fix_for("gdr-unavailable"), {host for each in links.tests for host in each.trial.hosts}
-    everywhere = len(by_host) > 1 and by_host.keys() >= tried - links.nodes.out and links.lanes_without_gdr
-    for host, shown in {None: next(iter(by_host.values()))}.items() if everywhere else by_host.items():
-        nics = ", ".join(str(port.nic) for port, _, _ in shown)
-        summary = (
-            f"On {host or 'every node'}, data for {nics} passes through host memory: NCCL does not use GDR."
-        )
+    """A NIC that lacks it on every node that tried is one finding, and no node's."""
+    by_host: dict[str | None, list[Port]] = defaultdict(list)
+    for port in links.no_gdr:
+        lane = links.site.lane_of[port]
+        everywhere = lane in links.lanes_without_gdr and len(lane.kind.hosts) > 1
+        by_host[None if everywhere else port.host].append(port)
+    for host, ports in by_host.items():
+        nics = ", ".join(dict.fromkeys(str(port.nic) for port in ports))
+        where = host or hostlist(host for lane in links.lanes_without_gdr for host in lane.kind.hosts)
         yield Finding(
             "gdr-unavailable",
-            summary,
-            action + NO_GDR_ON_PURPOSE * (host is None),
+            f"On {where}, data for {nics} passes through host memory: NCCL does not use GDR.",
+            fix_for("gdr-unavailable") + NO_GDR_ON_PURPOSE * (host is None),
             host,
-            trials=ids(reading for _, reading, _ in shown),
-            evidence=(shown[0][2].line,),
+            trials=ids(links.no_gdr[port][0] for port in ports),
+            evidence=(links.no_gdr[ports[0]][1].line,),
         )
 
 
@@ -154,7 +165,9 @@ def _faster_without_gdr(
     slow, fast = (median(each.rate for each in arm) for arm in (on, off))
     if fast / slow < 1 + links.stick(on[0]).margin(FASTER, FASTER_SIGMAS / math.sqrt(len(off))):
         return None
-    summary = f"{host or 'Every node'} reaches {figure(slow)} GB/s a NIC with GDR on, and {figure(fast)} with GDR off."
+    summary = (
+        f"{host or 'Every node'} reaches {figure(slow)} GB/s a NIC with GDR on, and {figure(fast)} without."
+    )
     figures = {"busbw": slow, "gdr_off_busbw": fast}
     return Finding(
         "acs-iommu", summary, fix_for("acs-iommu"), host, figures=figures, trials=ids(on[:4] + off)
@@ -175,24 +188,40 @@ def _runs(links: Links, slow: dict[Port, list[Reading]]) -> Iterator[tuple[set[P
                 yield (
                     ports,
                     (
-                        f"{', '.join(filter(None, nics)) or 'The NIC'} of {hostlist(_hosts(ports))} all reach {level:.0%} "
+                        f"{', '.join(filter(None, nics)) or 'The NICs'} of {hostlist(_hosts(ports))} reach {level:.0%} "
                         "of their peers. Neighbours that are slow alike point to a switch: "
                         "add `fabric.leaves` to tell."
                     ),
                 )
 
 
+def _most_of_a_leaf(links: Links, slow: dict[Port, list[Reading]]) -> Iterator[tuple[set[Port], str]]:
+    """Too many for chance, though not alike enough to name the switch."""
+    for leaf in dict.fromkeys(filter(None, map(links.site.leaf_of.get, slow))):
+        ports = links.site.leaves[leaf]
+        bad = {port for port in ports if port in slow}
+        if len(_hosts(bad)) > RUN and 2 * len(bad) > len(ports):
+            yield (
+                bad,
+                (
+                    f"{len(bad):,} of the {len(ports):,} NICs on {leaf} are slow, on {hostlist(_hosts(bad))}. "
+                    "Check the switch before the nodes."
+                ),
+            )
+
+
 def _never_inside(links: Links, slow: dict[Port, list[Reading]]) -> Iterator[tuple[set[Port], str]]:
-    """Static routes to a port may all share one uplink."""
+    """A port whose leaf holds no sound one cannot be told from that leaf."""
     site = links.site
     for port, proof in slow.items():
         leaf = site.leaf_of.get(port)
-        if leaf and not site.adaptive and all(each.crowd and len(each.trial.hosts) > 1 for each in proof):
+        crossed = all(each.crowd and len(each.trial.hosts) > 1 for each in proof)
+        if leaf and crossed and links.sound.isdisjoint(site.leaves[leaf]):
             yield (
                 {port},
                 (
-                    f"{port} reaches {median(map(links.share, proof)):.0%} of its peers, but has no partner on "
-                    f"{leaf}. Either its own link or an uplink of that leaf is slow."
+                    f"{port} reaches {median(map(links.share, proof)):.0%} of its peers, and no sound NIC on {leaf} "
+                    "took part. Either its own link or that leaf is slow."
                 ),
             )
 
@@ -203,7 +232,8 @@ def _short(links: Links) -> Iterator[Verdict]:
         if any(each.rate >= (links.expected(sort.kind, sort.gdr).floor or 0) for each in on):
             continue  # a loop through a node's own NICs reached it
         off = [each for each in _contrasts(links) if each.kind is sort.kind]
-        if off and (finding := _faster_without_gdr(links, None, on, off)):
+        lone = sort.kind.hosts[0] if len(sort.kind.hosts) == 1 else None
+        if off and (finding := _faster_without_gdr(links, lone, on, off)):
             yield Verdict((finding,), undecided=sort.kind.hosts)
             continue
         doubt = (
@@ -215,7 +245,6 @@ def _short(links: Links) -> Iterator[Verdict]:
 
 
 def _unsettled(links: Links) -> Iterator[Verdict]:
-    tried = {end for each in links.timed for end in links.ends(each)}
     short = {sort.kind for sort in links.short}
     suspects: list[End] = []
     untested: list[Port] = []
@@ -224,7 +253,7 @@ def _unsettled(links: Links) -> Iterator[Verdict]:
         kind = links.site.lane_of[end.port].kind
         if links.suspicion(end) >= SHARED:
             suspects += [end] if kind not in short else []
-        elif end not in tried and end.port.host not in links.nodes.unproven:
+        elif end not in links.tried and end.port.host not in links.nodes.unproven:
             (lonely if len(kind.hosts) == 1 else untested).append(end.port)
     if suspects:
         ports = list(dict.fromkeys(end.port for end in suspects))

@@ -14,17 +14,18 @@ from orchestrator.hunt.groups import Groups
 from orchestrator.hunt.nodes import Nodes
 from orchestrator.hunt.readings import Reading, Yardstick, yardstick
 from orchestrator.hunt.site import Lane, Port, Site
-from orchestrator.hunt.tally import FAILED, GOOD, SLOW, Sign, Tally, slowness
+from orchestrator.hunt.tally import FAILED, GOOD, SHARED, SLOW, Sign, Tally, slowness, sought
 from orchestrator.hunt.trials import Trials
 from orchestrator.logs import Diagnosis
 from orchestrator.model import Settings
 
 SENDS, RECEIVES, BOTH_WAYS = 1, -1, 0
 FEW_NODES = 8  # among fewer, one bad node may be in every trial
-ENOUGH_FAILURES = 3  # rounds in which no trial worked, before the hunt gives up
+ENOUGH_FAILURES = 5  # rounds in which no trial worked, before the hunt gives up
 DIP, DIP_SIGMAS = 0.2, 7
 SLOW_ROUTE, SLOW_ROUTE_SIGMAS = 0.08, 4
-LOOPBACK_SHARE = 0.85
+NEAR_THE_WIRE = 0.96
+LEANING = -0.5
 
 
 class End(NamedTuple):
@@ -51,6 +52,7 @@ class Links:
         self.readings = [each for each in network if not each.result.step.unreachable]
         self.tests = [each for each in self.readings if each.trial.purpose == questions.LINK]
         self.timed = [each for each in self.tests if each.rate]
+        self.tried = {end for each in self.timed for end in self.ends(each)}
         self._read_logs()
         self.trials = Trials(site, self._gauged(), self.lanes_without_gdr)
         self._find_yardsticks()
@@ -112,8 +114,9 @@ class Links:
             expected = self.expected(sort.kind, sort.gdr)
             stick = yardstick(sorts[sort], expected.floor)
             pairs = self.sticks.get(sort._replace(loopback=False))
-            if pairs and stick.level < LOOPBACK_SHARE * pairs.level:
-                self._untelling.add(sort)  # every such loop is slow, perhaps by the way the node is built
+            if pairs:
+                if stick.level < (1 - sought(pairs, False) / 2) * pairs.level:
+                    self._untelling.add(sort)  # no loop is as fast as a pair, perhaps by the node's design
                 stick = pairs
             elif stick.level < (expected.floor or 0):
                 self.short[sort] = stick
@@ -164,12 +167,28 @@ class Links:
         for each in self.readings:
             if each.rate and each.trial.purpose == questions.LINK:
                 weight = slowness(self.share(each), self.stick(each), self.site.quick)
+                weight = max(weight, -SHARED) if self._may_all_be_slow(each) else weight
                 yield Sign(each, self.ends(each), weight, weight <= 0 or self.tells_of_ports(each))
-            elif each.rate and each.crowd == 1 and each.trial.purpose == questions.RETRACE:
+            elif each.rate and each.trial.purpose == questions.SURVEY:
+                # It crosses leaves, so it can clear its ports but not accuse them.
+                if (weight := slowness(self.share(each), self.stick(each), self.site.quick)) < SLOW:
+                    yield Sign(each, self.ends(each), weight, proof=False)
+            elif each.rate and self._is_slow_alone(each) and alarmed.isdisjoint(ends := self.ends(each)):
                 # Before a route is blamed, its ports must show that they have not slowed since.
-                if self.is_slow_route(each) and alarmed.isdisjoint(ends := self.ends(each)):
-                    alarmed.update(ends)
-                    yield Sign(each, ends, SLOW, proof=False)
+                alarmed.update(ends)
+                yield Sign(each, ends, SLOW, proof=False)
+
+    def _is_slow_alone(self, reading: Reading) -> bool:
+        return (
+            reading.trial.purpose == questions.RETRACE and reading.crowd == 1 and self.is_slow_route(reading)
+        )
+
+    def _may_all_be_slow(self, reading: Reading) -> bool:
+        """Among few nodes, each first pair may hold a slightly slow NIC. A second pairing would show it."""
+        if len(reading.kind.hosts) >= FEW_NODES or reading.round > self.timed[0].round:
+            return False
+        wire = self.expected(reading.kind, reading.trial.settings.gdr).high
+        return len(reading.kind.hosts) > 2 and self.stick(reading).level < NEAR_THE_WIRE * (wire or 0)
 
     def tells_of_ports(self, reading: Reading) -> bool:
         """False if the trial left its leaf beside others, and is as slow as meeting them would make it."""
@@ -215,11 +234,20 @@ class Links:
         self.open = [
             end for port in self.live for way in self.ways if (end := End(port, way)) not in self.cleared
         ]
-        unsure = {end.port for end in self.open}
+        unsure = {end.port for end in self.open if not self.is_likely_sound(end)}
         self.sound = {p for p in self.live if p not in unsure and p.host not in self.nodes.unproven}
 
+    def is_likely_sound(self, end: End) -> bool:
+        """Only noise keeps it from being cleared, which the fabric's trials can do in passing."""
+        return (
+            end in self.failing.cleared
+            and end in self.unsteady.cleared
+            and self.slow.suspicion(end) < LEANING
+        )
+
     def suspicion(self, end: End) -> float:
-        return max(tally.suspicion(end) for tally in (self.failing, self.slow, self.unsteady))
+        tallies = (self.failing, self.slow, self.unsteady)
+        return max((tally.suspicion(end) for tally in tallies if end in tally.open), default=0)
 
 
 def _sort(reading: Reading) -> Sort:

@@ -150,16 +150,18 @@ class Exchanges:
             )
         ]
 
-    def book_load(self, crossing: Crossing, booking: Booking, faulty_leaves: Collection[str]) -> None:
+    def book_load(
+        self, crossing: Crossing, booking: Booking, faulty_leaves: Collection[str], wanted: Collection[str]
+    ) -> None:
         """Every NIC of a leaf at once, on adaptive routes, which share out whatever its uplinks carry."""
         again = [leaf for leaf in self.unexplained(faulty_leaves) if len(self.of[leaf]) < MOST_TURNS]
         fresh = sorted(
-            (leaf for leaf in crossing.idle if not self.of[leaf]),
+            (leaf for leaf in wanted if not self.of[leaf]),
             key=lambda leaf: (-len(crossing.free[leaf]), leaf),
         )
         for leaves in crossing.match(again + fresh, self.met):
             for route in crossing.routes(leaves, self.crossed, None):
-                booking.add(self._links.trials.load(route), route)
+                booking.add(self._links.trials.route(route, questions.LOAD), route)
 
     def finding(self, leaf: str) -> Finding:
         short = self.guilty[leaf]

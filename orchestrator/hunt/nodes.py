@@ -88,6 +88,7 @@ class Nodes:
         self._sticks = {sort: yardstick(alike, _expected(alike[0]).floor) for sort, alike in sorts.items()}
         whole = [each for each in timed if each.trial.purpose == questions.ALONE]
         self._whole = {each.kind: each for each in whole}
+        self._best_share = {each.trial.hosts: self._share(each) for each in sorted(whole, key=self._share)}
         signs = [Sign(each, each.trial.hosts, self._weight(each)) for each in whole]
         self._slow_nodes = Tally(signs, len(self._hosts), self._site.quick)
         # A slow run of the whole node counts against a GPU once the others are cleared.
@@ -107,11 +108,14 @@ class Nodes:
     def _weight(self, reading: Reading) -> float:
         stick, whole = self._sticks[self._sort(reading)], self._whole.get(reading.kind, reading)
         noise = max(stick.noise, self._sticks[self._sort(whole)].noise)
-        return slowness(stick.share(reading), replace(stick, noise=noise), self._site.quick)
+        coarse = reading.trial.purpose == questions.ALONE  # its retest takes a whole node out of a round
+        # A pair with the slow GPU loses about as much as the whole node did.
+        least_loss = 0 if coarse else (1 - self._best_share.get(reading.trial.hosts, 1)) * 2 / 3
+        return slowness(stick.share(reading), replace(stick, noise=noise), coarse, least_loss)
 
     # The next round
 
-    def book(self, booking: Booking, trials: Trials) -> None:
+    def book(self, booking: Booking, trials: Trials, least_suspicion: float) -> None:
         for host in self.unproven:
             booking.add(trials.alone(host))
         waiting = [host for host in self._hosts if host not in self.out and host not in self.unproven]
@@ -120,13 +124,22 @@ class Nodes:
             if self._needs_pairs(host):
                 self._book_pairs(host, self._pairings[host], booking, trials)
                 split[self._hosts[host]].add(self._pairings[host])
-            elif host in self._slow_nodes.open and host not in self._with_slow_gpu:
+            elif host not in self._with_slow_gpu and self._needs_rerun(host, least_suspicion):
                 booking.add(trials.alone(host))
         for kind, turns in split.items():
             spare = (h for h in kind.hosts if h in self._slow_nodes.cleared and h not in booking.hosts)
             for turn in sorted(turns) if not _switched(kind) else ():
                 for host in islice((host for host in spare if host not in self.out), CONTROLS):
                     self._book_pairs(host, turn, booking, trials)
+
+    def _needs_rerun(self, host: str, least_suspicion: float) -> bool:
+        if host in self._slow_nodes.open:
+            return self._slow_nodes.suspicion(host) >= least_suspicion
+        # Without peers, one disturbed run would look like a cluster that is slow everywhere.
+        if len(self._hosts[host].hosts) >= FEW_PEERS:
+            return False
+        own = [each for each in self._alone if each.trial.hosts == (host,) and each.rate]
+        return len(own) == 1 and own[0].rate < (_expected(own[0]).floor or 0)
 
     def _needs_pairs(self, host: str) -> bool:
         kind, slow = self._hosts[host], self._slow_nodes

@@ -1,7 +1,7 @@
 """A partner for each NIC that is not settled yet."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 
 from orchestrator.hunt import questions
@@ -12,6 +12,7 @@ from orchestrator.hunt.trials import Booking
 
 REACH = 40  # how far to look for a partner on either side, so that the work stays linear
 MOST_BLIND = 4  # trials of a port with partners that are in doubt themselves
+FEW_PARTNERS = 3  # with no more nodes than this, a node's own NICs serve as partners
 CONTROLS = 3
 MAY_BE_ACS = 0.85
 CONTRASTS = 4  # pairs that stand for a cluster that is slow everywhere
@@ -23,8 +24,9 @@ class Partners:
         self._open = set(links.open)
         self._usable = {port for port in links.live if port.host not in links.nodes.unproven}
         self._met: dict[End, Counter[Port]] = defaultdict(Counter)
+        self._tried = {port for each in links.tests for port in each.ports}
         for each in links.tests:
-            if each.rate or self._trials.gdr(each.lane) == each.trial.settings.gdr:
+            if len(each.ports) == 2 and self._trials.gdr(each.lane) == each.trial.settings.gdr:
                 for end in self._open.intersection(links.ends(each)):
                     self._met[end].update(port for port in each.ports if port != end.port)
         self._neighbours: dict[tuple[Lane, str | None], list[Port]] = defaultdict(list)
@@ -37,10 +39,11 @@ class Partners:
         self._undisturbed: set[str | None] = set()
         self.crosses_leaves = False  # as far as is known, no booked trial needs the uplinks
 
-    def book(self) -> None:
-        ends = sorted(self._links.open, key=lambda end: -min(self._links.suspicion(end), SHARED))
+    def book(self, ends: Iterable[End]) -> None:
+        ends = sorted(ends, key=lambda end: -min(self._links.suspicion(end), SHARED))
+        self._open = set(ends)
         waiting = [end for end in ends if self._free(end.port) and not self._book_nearby(end)]
-        self._join_odd_ones([end for end in waiting if not self._met[end]])
+        self._join_odd_ones([end for end in waiting if end.port not in self._tried])
         for end in waiting:
             if self._free(end.port):
                 self._book_far(end)
@@ -76,9 +79,11 @@ class Partners:
             yield from (row[other] for other in (place + step, place - step) if 0 <= other < len(row))
 
     def _nearby(self, end: End, fits: Callable[[End], bool], again: bool = False) -> Port | None:
-        met = () if again else self._met[end]
-        free = (port for port in self._around(end.port) if port not in met and self._free(port))
-        return next((port for port in free if fits(End(port, -end.way))), None)
+        met = self._met[end]
+        fitting = (port for port in self._around(end.port) if self._free(port) and fits(End(port, -end.way)))
+        if again:
+            return min(fitting, key=met.__getitem__, default=None)
+        return next((port for port in fitting if port not in met), None)
 
     def _book_nearby(self, end: End) -> bool:
         """A suspect needs a cleared partner. Others pair with each other, which tests two at once."""
@@ -92,6 +97,7 @@ class Partners:
         partner = (
             self._nearby(end, self._is_cleared if blind else first)
             or (None if blind else self._nearby(end, second))
+            or (None if blind else self._nearby(end, self._links.is_likely_sound))
             or self._nearby(end, self._is_cleared, again=True)
         )
         if partner:
@@ -100,7 +106,11 @@ class Partners:
 
     def _book_link(self, end: End, partner: Port, loopback: bool = False) -> None:
         ports = [partner, end.port] if end.way == RECEIVES else [end.port, partner]
-        self._booking.add((self._trials.loopback if loopback else self._trials.link)(ports), ports)
+        # Across leaves, routings take turns, so that a fault of either cannot pass for the port's.
+        static = len(set(map(self._site.leaf_of.get, ports))) > 1 and self._met[end].total() % 2 == 1
+        self._booking.add(
+            self._trials.loopback(ports) if loopback else self._trials.link(ports, static), ports
+        )
         self._note_leaves(ports)
 
     def _note_leaves(self, ports: Sequence[Port]) -> None:
@@ -120,12 +130,13 @@ class Partners:
             for host in trial.hosts
         }
         for end in ends:
-            hosts = (p for p in self._around(end.port) if p in pairs and not self._met[End(p, end.way)])
+            hosts = (p for p in self._around(end.port) if p in pairs and p not in self._tried)
             index = next((pairs[p] for p in hosts if len(trials[pairs[p]].hosts) == 2), None)
             if index is not None and self._free(end.port):
                 ports = [Port(host, end.port.nic) for host in (*trials[index].hosts, end.port.host)]
                 trials[index] = self._trials.link(ports)
                 self._booking.ports.add(end.port)
+                self._booking.hosts.add(end.port.host)
 
     def _book_far(self, end: End) -> None:
         """No partner on its leaf is free. Unless one will be, it takes one elsewhere, or one of its own NICs."""
@@ -163,7 +174,10 @@ class Partners:
 
     def _own_nic(self, end: End) -> Port | None:
         lane, met = self._site.lane_of[end.port], self._met[end]
-        if not self._site.on_gpus or sum(port in self._usable for port in self._site.lanes[lane][:REACH]) > 2:
+        if (
+            not self._site.on_gpus
+            or sum(port in self._usable for port in self._site.lanes[lane][:REACH]) > FEW_PARTNERS
+        ):
             return None
         own = [port for port in self._site.ports_of(end.port.host) if port != end.port and self._free(port)]
         own.sort(key=lambda port: (self._is_cleared(End(port, end.way)) != bool(met), met[port]))
@@ -183,10 +197,8 @@ class Partners:
                 if partner and end.port.host not in links.nodes.out:
                     self._book_contrast([end.port, partner])
         for sort in links.short:
-            if sort.gdr and not sort.loopback and not any(each.kind is sort.kind for each in tried):
-                pairs = (
-                    each.ports for each in links.timed if each.kind is sort.kind and len(each.trial.hosts) > 1
-                )
+            if sort.gdr and not any(each.kind is sort.kind for each in tried):
+                pairs = (each.ports for each in links.timed if each.kind is sort.kind)
                 for ports in islice((ports for ports in pairs if all(map(self._free, ports))), CONTRASTS):
                     self._book_contrast(ports)
 

@@ -15,7 +15,8 @@ from orchestrator.results import Result
 LEAST_NOISE = 0.01
 PRIOR_READINGS = 6  # the weight of a first guess at the noise, against the readings
 MAD_TO_SIGMA = 1.4826
-COLLISION_SIGMAS = 4
+COLLISION, COLLISION_SIGMAS = 0.05, 4
+FEW_READINGS = 24
 
 
 @dataclass(slots=True, eq=False)
@@ -96,7 +97,7 @@ class Yardstick:
     def fits_collision(self, share: float) -> bool:
         """k flows that meet on a sound link each get 1/k of it."""
         flows = max(round(1 / share), 2) if share else 0
-        return bool(flows) and abs(math.log(share * flows)) < COLLISION_SIGMAS * self.noise
+        return bool(flows) and abs(math.log(share * flows)) < self.margin(COLLISION, COLLISION_SIGMAS)
 
 
 def yardstick(readings: Sequence[Reading], floor: float | None = None) -> Yardstick:
@@ -105,10 +106,11 @@ def yardstick(readings: Sequence[Reading], floor: float | None = None) -> Yardst
     Readings below the hardware's `floor` have a say only if there are no others.
     """
     sound = [reading for reading in readings if reading.rate >= (floor or 0)] or readings
+    few = len(sound) < FEW_READINGS
     scatter = median(reading.scatter for reading in sound)
     logs = sorted(math.log(reading.rate) for reading in sound)
     guess = max(scatter, LEAST_NOISE)
-    centre, noise = logs[len(logs) * 85 // 100], guess
+    centre, noise = logs[-1 if few else len(logs) * 85 // 100], guess
     for _ in range(6):
         near = [value for value in logs if abs(value - centre) <= 3.5 * noise] or logs
         centre = median(near)

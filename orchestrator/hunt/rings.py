@@ -287,7 +287,7 @@ class Rings:
 
     def verdicts(self, explained: bool) -> Iterator[Verdict]:
         """`explained`: a leaf was found to lack the capacity that the ring missed."""
-        if self._missing:
+        if self._missing and not self._links.open:
             yield Verdict(doubts=("No ring of all the sound nodes has run.",))
         if not (explained and self.lacks_capacity):
             yield self.verdict

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
+from functools import cached_property
 from statistics import median
 
 from orchestrator.analysis.wording import counted, figure
@@ -15,7 +16,8 @@ from orchestrator.model import Finding, Verdict
 
 FEW_SLOW = 3  # a leaf with more slow routes than this has collisions, or too little capacity
 MANY_UPLINKS = 16  # with fewer, two routes often share one by chance
-MOST_RETRACES = 2  # rounds that a leaf with collisions spends on routes that were slow once
+MOST_RETRACES = 3  # rounds that a leaf with collisions spends on routes that were never slow alone
+ENOUGH_COVERED = 0.75
 
 
 class Routes:
@@ -45,7 +47,7 @@ class Routes:
         counts = Counter(self._leaf[port] for own in slow_first for port in own[0].ports)
         self._crowded = {leaf for leaf, count in counts.items() if count > FEW_SLOW}
 
-    @property
+    @cached_property
     def collides(self) -> bool:
         """One bad leaf makes trouble between itself and others. Collisions make it anywhere."""
         troubled = [set(each.leaves) for each in self.surveys.all if not each.full and each.flows > 1]
@@ -99,9 +101,15 @@ class Routes:
         starved = [] if self.collides and not self._site.resident else self.surveys.unexplained(faulty_leaves)
         self._book_surveys(self._may_survey(starved), crossing, booking)
         self.book_retraces(crossing, booking, faulty_leaves, thorough=False)
-        accused = self._may_survey([leaf for route in proved for leaf in self._leaves(route)])
+        accused = self._may_survey(
+            [leaf for r in filter(self._has_third_leaf, proved) for leaf in self._leaves(r)]
+        )
         gaps = sorted(filter(self._has_gaps, crossing.idle), key=lambda leaf: self._turn(leaf, crossing))
         self._book_surveys(accused + gaps, crossing, booking)
+
+    def _has_third_leaf(self, route: Route) -> bool:
+        """Between just two leaves, every route takes an uplink of each, so no trial can tell them apart."""
+        return len(self._site.leaves_on[self._site.lane_of[route[0]]]) > 2
 
     def _may_survey(self, leaves: list[str]) -> list[str]:
         most = load.MOST_TURNS + self._site.resident
@@ -121,7 +129,7 @@ class Routes:
             set(slots.values())
         )
         if turns < 2:
-            return covered < 1 or site.one_way
+            return covered < (ENOUGH_COVERED if self.collides else 1) or site.one_way
         return turns < load.MOST_TURNS and covered < 0.5
 
     def _book_surveys(self, wanting: list[str], crossing: Crossing, booking: Booking) -> None:
@@ -139,16 +147,14 @@ class Routes:
         lane, pair = self._site.lane_of[route[0]], self._leaves(route)
         others = [leaf for leaf in self._site.leaves_on[lane] if leaf not in pair and leaf in crossing.free]
         alone = [each for each in self._readings if each != route and self._was_alone(each)]
-        for leaves_for in (lambda _: others, lambda index: pair[index : index + 1]) if others else ():
+        for third in (True, False) if others else ():
             for index, replaced in enumerate(route):
-                kept, leaves = route[1 - index], leaves_for(index)
-                if not any(each[1 - index] == kept and self._leaf[each[index]] in leaves for each in alone):
-                    leaf = next(
-                        (leaf for leaf in leaves if leaf in crossing.idle and crossing.on_lane(leaf, lane)),
-                        "",
-                    )
-                    if stand_in := self._stand_in(replaced, crossing.on_lane(leaf, lane)):
-                        yield (kept, stand_in) if index else (stand_in, kept)
+                kept, leaves = route[1 - index], others if third else [pair[index]]
+                if any(each[1 - index] == kept and self._leaf[each[index]] in leaves for each in alone):
+                    continue
+                rows = (crossing.on_lane(leaf, lane) for leaf in leaves if leaf in crossing.idle)
+                if stand_in := self._stand_in(replaced, next(filter(None, rows), [])):
+                    yield (kept, stand_in) if index else (stand_in, kept)
         if len(self._readings[route]) < 3:
             yield route
 
@@ -171,8 +177,11 @@ class Routes:
     ) -> None:
         """Slow routes again, with fewer beside them each time. `thorough` takes likely collisions too."""
         proved = set(self._proved)
+        moot = [leaf for route in proved if not self._has_third_leaf(route) for leaf in self._leaves(route)]
         leads = [
-            r for r in self._open(self._slow, faulty_leaves) if r not in proved and self._is_lead(r, thorough)
+            r
+            for r in self._open(self._slow, {*faulty_leaves, *moot})
+            if r not in proved and self._is_lead(r, thorough)
         ]
         by_leaves: dict[frozenset[str], list[Route]] = defaultdict(list)
         for route in sorted(filter(crossing.is_free, leads), key=self._urgency):
@@ -199,17 +208,12 @@ class Routes:
 
     def _is_lead(self, route: Route, thorough: bool) -> bool:
         leaves = self._leaves(route)
-        if self._was_alone(route) or len(self._readings[route]) > 1 or self._crowded.isdisjoint(leaves):
+        if self._was_alone(route) or (self._crowded.isdisjoint(leaves) and not self.collides):
             return True
-        retraces = max(self._retraces[leaf] for leaf in leaves)
+        retraces, again = max(self._retraces[leaf] for leaf in leaves), len(self._readings[route]) > 1
         if not self._best(route)[1]:
-            return retraces < MOST_RETRACES
-        return thorough and not retraces and not all(map(self._saturates, leaves))
-
-    def _saturates(self, leaf: str) -> bool:
-        """Whether adaptive routing can fill all its uplinks, and so show a weak one on any routing table."""
-        sound = sum(port in self._links.sound for port in self._site.leaves[leaf])
-        return self._site.adaptive and self.collides and sound >= (self._site.uplinks[leaf] or sound + 1)
+            return again or retraces < MOST_RETRACES
+        return thorough and retraces < (MOST_RETRACES if again else 1)
 
     # The verdict
 

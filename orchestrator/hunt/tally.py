@@ -14,12 +14,12 @@ from orchestrator.hunt.readings import Reading, Yardstick
 Part = TypeVar("Part", bound=Hashable)
 
 SMALLEST_FAULT = 0.07
-FAULT_SIGMAS, QUICK_FAULT_SIGMAS = 2.6, 5.0  # on a noisy cluster, only larger faults are sought
+FAULT_SIGMAS, COARSE_SIGMAS = 2.6, 4.5  # on a noisy cluster, only larger faults are sought
 # Weights are natural logarithms of odds. Any launch may be slow or fail by chance, so one proves little.
 GOOD, SLOW, FAILED = -14.0, 6.0, 9.0
 SHARED = 4.0  # the most that bad trials weigh while their other parts are in doubt too
 LEAST_GUILT, GUILT_ABOVE_CHANCE = 13.0, 8.0
-CLEARING, QUICK_CLEARING = (-5.0, -3.0, -1.5, 0.0), (-5.0, 0.0)  # after 1, 2 ... trials
+CLEARING, QUICK_CLEARING = (-5.0, -1.5, 0.0), (-5.0, 0.0)  # after 1, 2 ... trials
 CHANCE_PRIOR = 30  # trials, taken as good, that steady the estimate of chance on a small cluster
 
 
@@ -30,14 +30,14 @@ class Sign(NamedTuple, Generic[Part]):
     proof: bool = True  # False if something other than its parts could explain a bad trial
 
 
-def sought(stick: Yardstick, quick: bool) -> float:
-    """The smallest loss that the noise lets a hunt find."""
-    return stick.margin(SMALLEST_FAULT, QUICK_FAULT_SIGMAS if quick else FAULT_SIGMAS)
+def sought(stick: Yardstick, coarse: bool) -> float:
+    """The smallest loss that the noise lets a hunt find. A coarse search needs fewer retests."""
+    return stick.margin(SMALLEST_FAULT, COARSE_SIGMAS if coarse else FAULT_SIGMAS)
 
 
-def slowness(share: float, stick: Yardstick, quick: bool) -> float:
+def slowness(share: float, stick: Yardstick, coarse: bool, least_loss: float = 0) -> float:
     """The odds of a part with the smallest sought fault, against a sound one."""
-    fault = -math.log(1 - sought(stick, quick))
+    fault = -math.log(1 - max(sought(stick, coarse), least_loss))
     return max(GOOD, min(SLOW, fault * (-math.log(share) - fault / 2) / stick.noise**2))
 
 

@@ -11,7 +11,7 @@ from orchestrator.hunt.site import Lane, Port, Site
 from orchestrator.model import Settings, Sizes, Trial
 from orchestrator.plan.timing import CHECK_OPERATIONS, rough_busbw
 
-OPERATION_S = 0.004  # long enough that latency is under a hundredth of it
+OPERATION_S = 0.0025  # long enough that latency is about a hundredth of it
 LEAST_BYTES, MOST_BYTES = 2**19, 2**32
 USUAL_NIC_GBS = 12.0
 RING_BYTES_PER_NODE = 2**23
@@ -50,10 +50,11 @@ class Trials:
         size = _size(rough_busbw(trial, kind, self._site.engine) if kind.gpu else 10 * USUAL_NIC_GBS)
         return replace(trial, sizes=Sizes(min(size, 2**30), min(size, 2**30), samples=ROWS))
 
-    def link(self, ports: Sequence[Port]) -> Trial:
+    def link(self, ports: Sequence[Port], static: bool = False) -> Trial:
         """Many short samples, so that a flap shows."""
         kind = self._site.lane_of[ports[0]].kind
-        trial = self._network(ports, questions.LINK, self._adaptive, self._flap_rows(kind))
+        adaptive = False if static and self._adaptive else self._adaptive
+        trial = self._network(ports, questions.LINK, adaptive, self._flap_rows(kind))
         if self.knows_rate(kind):
             return trial
         return replace(trial, purpose=questions.GAUGE, sizes=GAUGE_SIZES, iters=2, budget_s=GAUGE_BUDGET_S)
@@ -67,17 +68,16 @@ class Trials:
         return replace(trial, gpus=tuple(gpus[nic] for nic in nics), settings=settings)
 
     def without_gdr(self, ports: Sequence[Port]) -> Trial:
-        trial = self._network(ports, questions.WITHOUT_GDR, self._adaptive)
-        return replace(trial, settings=replace(trial.settings, gdr=False))
+        trial = self.loopback(ports) if ports[0].host == ports[1].host else self.link(ports)
+        settings, sizes = replace(trial.settings, gdr=False), replace(trial.sizes, samples=ROWS)
+        return replace(trial, purpose=questions.WITHOUT_GDR, settings=settings, sizes=sizes)
 
     def route(self, ports: Sequence[Port], purpose: str) -> Trial:
-        """Static, so that it takes one path and a bad link on it shows in full."""
-        rows = self._flap_rows(self._site.lane_of[ports[0]].kind) if purpose == questions.SURVEY else ROWS
-        # A survey's trials are each other's load. Longer ones overlap though they start a little apart.
-        return self._network(ports, purpose, False if self._site.on_gpus else None, rows)
-
-    def load(self, ports: Sequence[Port]) -> Trial:
-        return self._network(ports, questions.LOAD, True, self._flap_rows(self._site.lane_of[ports[0]].kind))
+        """Static but for LOAD, so that it takes one path and a bad link on it shows in full."""
+        adaptive = purpose == questions.LOAD if self._site.on_gpus else None
+        trial = self._network(ports, purpose, adaptive, self._flap_rows(self._site.lane_of[ports[0]].kind))
+        # These trials are each other's load, and must overlap though separate launches start apart.
+        return trial if self._site.resident else replace(trial, iters=ITERS * 3 // 2)
 
     def ring(self, ports: Sequence[Port], purpose: str, static: bool = False) -> Trial:
         trial = self._network(ports, purpose, False if static else self._adaptive)

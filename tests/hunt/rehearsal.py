@@ -44,9 +44,14 @@ def result_of(trial, step, text, inventory):
     return prove(trial, step, reader.finish(), inventory)
 
 
+def play(inventory, round_):
+    return play_round(
+        inventory, [launch_of(trial, inventory, Path()) for trial in round_.trials], round_.timeout_s
+    )
+
+
 def simulate(inventory, round_):
-    launches = [launch_of(trial, inventory, Path()) for trial in round_.trials]
-    played = play_round(inventory, launches, round_.timeout_s)
+    played = play(inventory, round_)
     return [result_of(each, played[each.id].step, played[each.id].text, inventory) for each in round_.trials]
 
 
