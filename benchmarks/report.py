@@ -5,12 +5,14 @@ Times are CPU seconds. The first three are taken in one process, with pandas and
 The last is the whole `busbw report` command, which also starts Python and imports them.
 """
 
+import io
 import os
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable
+from contextlib import redirect_stderr
 from pathlib import Path
 from typing import TypeVar
 
@@ -64,7 +66,8 @@ def whole_command(run: Path, out: Path) -> float:
 
 def row(nodes: int, folder: Path) -> str:
     run = runner.create(cluster(nodes), folder / "run", load_suite("standard"))
-    control.start(run)
+    with redirect_stderr(io.StringIO()):  # the sweep's progress
+        control.start(run)
     reading, results = timed(lambda: read_results(run))
 
     def judge() -> report.Report:

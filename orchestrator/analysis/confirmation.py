@@ -3,7 +3,6 @@
 from collections import Counter, defaultdict
 from typing import Literal
 
-from orchestrator.analysis.expected import RINGS
 from orchestrator.analysis.grades import Grade
 from orchestrator.analysis.measurements import Measurement
 
@@ -29,13 +28,7 @@ def _parts(each: Measurement) -> object:
 
 def _subject(each: Measurement) -> object:
     """The ring collectives all take the same path, so they speak for each other."""
-    return _parts(each), "ring" if _is_ring(each) else (each.cell.collective, each.cell.algo)
-
-
-def _is_ring(each: Measurement) -> bool:
-    cell = each.cell
-    may_differ = cell.collective == "all_reduce" and not each.origin.host_memory  # a tree, or NVLS
-    return cell.collective in RINGS and (cell.algo == "Ring" or not (cell.algo or may_differ))
+    return _parts(each), "ring" if each.is_ring else (each.cell.collective, each.cell.algo)
 
 
 class _Evidence:
@@ -52,7 +45,7 @@ class _Evidence:
             for host in suspects.intersection(each.hosts):
                 self._slow_with[host].append(each)
         self._fine_rings = defaultdict(list)
-        for each in filter(_is_ring, fine):
+        for each in (each for each in fine if each.is_ring):
             hosts = frozenset(each.hosts)
             for host in suspects & hosts:
                 self._fine_rings[host].append((each, hosts))
@@ -83,7 +76,7 @@ class _Evidence:
         """The slowest member paces a ring, so a fast ring through the same parts clears them."""
         bar = self._grades[each].missed
         assert bar
-        return _is_ring(each) and any(
+        return each.is_ring and any(
             ring.plateau >= bar.least
             and (ring.cell.gdr == each.cell.gdr or not each.over_network)
             and ring.origin is each.origin

@@ -1,4 +1,4 @@
-"""Each trial against its yardsticks: the hardware, its own smaller sizes, GDR off, and like trials."""
+"""Each trial against its yardsticks: the hardware, its own smaller sizes, GDR off, like trials and fewer nodes."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -14,9 +14,10 @@ PEER_TOLERANCE = 0.10
 HOST_MEMORY_PEER_TOLERANCE = 0.30  # CPUs are shared with the rest of the system
 NOISE_WIDTHS = 5
 WIDEST_TOLERANCE = 0.45
+SCALE_TOLERANCE = 0.25  # a ring is designed to keep its busbw at any scale
 GDR_MARGIN = 1.15  # GDR off must beat GDR on by this much
 
-Yardstick = Literal["GDR off", "smaller sizes", "hardware", "like trials"]
+Yardstick = Literal["GDR off", "smaller sizes", "hardware", "like trials", "fewer nodes"]
 
 
 class Bar(NamedTuple):
@@ -33,8 +34,11 @@ class Grade(NamedTuple):
 def grade(measurements: Sequence[Measurement]) -> dict[Measurement, Grade]:
     measured = [each for each in measurements if each.curve]
     peers = dict(_peer_bars(measured))
+    smaller = dict(_scale_bars(measured))
     without_gdr = twins(measured, "gdr", "off")
-    grades = {each: _grade(each, peers.get(each), without_gdr.get(each)) for each in measured}
+    grades = {
+        each: _grade(each, (peers.get(each), smaller.get(each)), without_gdr.get(each)) for each in measured
+    }
     return grades | dict.fromkeys(_held_back_by_env(grades), Grade("not judged"))
 
 
@@ -62,7 +66,7 @@ def noise(groups: Iterable[Sequence[float]]) -> float:
     return 1.4826 * median(deviations) if deviations else 0
 
 
-def _grade(each: Measurement, peers: Bar | None, without_gdr: float | None) -> Grade:
+def _grade(each: Measurement, others: Iterable[Bar | None], without_gdr: float | None) -> Grade:
     curve, expected = each.curve, each.expected
     assert curve
     bars = []
@@ -71,7 +75,7 @@ def _grade(each: Measurement, peers: Bar | None, without_gdr: float | None) -> G
     if curve.collapses and not each.origin.one_machine:
         bars.append(Bar("smaller sizes", curve.peak, curve.peak * COLLAPSE))
     hardware = _hardware_bar(curve, expected)
-    bars += filter(None, (hardware, peers))
+    bars += filter(None, (hardware, *others))
     if missed := next((bar for bar in bars if curve.plateau < bar.least), None):
         return Grade("slow", missed)
     return Grade("too small" if expected.floor and not hardware else "ok" if bars else "not judged")
@@ -102,6 +106,38 @@ def _peer_bars(measured: Sequence[Measurement]) -> Iterator[tuple[Measurement, B
         tolerance = min(max(least, NOISE_WIDTHS * max(usual_noise, own_noise)), WIDEST_TOLERANCE)
         normal = median_high(plateaus[key])
         yield from ((each, Bar("like trials", normal, normal * (1 - tolerance))) for each in like)
+
+
+def _scale_bars(measured: Sequence[Measurement]) -> Iterator[tuple[Measurement, Bar]]:
+    """Catches a fall with scale where the hardware's figure is unknown, or too cautious."""
+    cells = defaultdict(list)
+    for each in filter(_should_scale, measured):
+        cells[each.origin, each.cell].append(each)
+    best: dict[object, float] = {}
+    for (origin, cell), like in sorted(cells.items(), key=lambda item: item[0][1].nodes):
+        ladder = origin, cell._replace(nodes=0)
+        if normal := best.get(ladder):
+            for each in like:
+                if share := _share_reached(each):
+                    yield each, Bar("fewer nodes", normal, normal * (1 - SCALE_TOLERANCE) * share)
+        best[ladder] = max(normal or 0, median(each.plateau for each in like))
+
+
+def _should_scale(each: Measurement) -> bool:
+    cell, route = each.cell, each.route
+    plain = (
+        each.is_ring and cell.gdr != "off" and not (cell.proto or cell.channels or each.origin.host_memory)
+    )
+    return plain and each.over_network and bool(each.origin.run) and route.share == 1 and not route.contended
+
+
+def _share_reached(each: Measurement) -> float | None:
+    """How much of its limit a curve shows at its largest size, if that is known."""
+    curve = each.curve
+    assert curve
+    if curve.reached:
+        return 1
+    return curve.plateau / curve.limit if curve.limit and curve.settled else None
 
 
 def _comparable(each: Measurement) -> bool:
@@ -141,6 +177,7 @@ def against(each: Measurement, bar: Bar) -> str:
     normal = {
         "hardware": f"the hardware should give {each.expected}",
         "like trials": f"like nodes give {figure(bar.normal)}",
+        "fewer nodes": f"fewer nodes give {figure(bar.normal)}",
         "GDR off": f"GDR off gives {figure(bar.normal)}",
         "smaller sizes": f"smaller messages reach {figure(bar.normal)}",
     }

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 from zlib import crc32
 
 from orchestrator.analysis.curves import Curve, curve_of
-from orchestrator.analysis.expected import Case, Expected, expect
+from orchestrator.analysis.expected import RINGS, Case, Expected, expect
 from orchestrator.analysis.uplinks import Route, Uplinks
 from orchestrator.analysis.wording import counted
 from orchestrator.config.inventory import Inventory, Kind
@@ -112,6 +112,12 @@ class Measurement:
     @property
     def over_network(self) -> bool:
         return (len(self.hosts) > 1 and not self.origin.one_machine) or self.result.trial.settings.loopback
+
+    @property
+    def is_ring(self) -> bool:
+        cell = self.cell
+        may_differ = cell.collective == "all_reduce" and not self.origin.host_memory  # a tree, or NVLS
+        return cell.collective in RINGS and (cell.algo == "Ring" or not (cell.algo or may_differ))
 
     @property
     def script(self) -> Path | None:

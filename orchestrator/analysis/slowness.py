@@ -18,6 +18,7 @@ _ACTIONS = {
     "slow-node": "Compare the node's PCIe link widths and BIOS settings with a healthy node's.",
     "bandwidth-collapse": "Consistent with packet loss: check the ports' retry counters and, on RoCE, "
     "PFC and ECN.",
+    "slow-at-scale": "If the uplinks are oversubscribed by design, state them in the inventory.",
     "adaptive-routing-fault": "Use a static service level for now, and take these figures to the vendor.",
 }
 

@@ -1,12 +1,16 @@
 """`busbw report` and `busbw compare`."""
 
+import gc
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from orchestrator.errors import InputError
+
+if TYPE_CHECKING:
+    from orchestrator.report import Report
 
 commands = typer.Typer()
 
@@ -39,7 +43,7 @@ def report(
     from orchestrator.model import EXIT_CODES
     from orchestrator.report import show
 
-    outcome = api.load(*paths, inventory=inventory, collective=collective)
+    outcome = _load(paths, inventory, collective)
     if inventory and any(path and path.exists() and path.samefile(inventory) for path in (junit, prometheus)):
         raise InputError(f"{inventory} is the inventory. Choose another place for the output")
     api.save(outcome, out, junit=junit, prometheus=prometheus)
@@ -66,11 +70,16 @@ def compare(
     from orchestrator.model import EXIT_CODES
     from orchestrator.report.comparing import print_comparison
 
-    comparison = api.compare(
-        *(api.load(path, inventory=inventory, collective=collective) for path in (old, new))
-    )
+    comparison = api.compare(*(_load([path], inventory, collective) for path in (old, new)))
     if as_json:
         print(json.dumps(comparison.to_json(), indent=1))
     else:
         print_comparison(comparison)
     raise typer.Exit(EXIT_CODES[comparison.status])
+
+
+def _load(paths: list[Path], inventory: Path | None, collective: str | None) -> "Report":
+    from orchestrator import api
+
+    gc.disable()  # every row lives until the command ends, so searching them for garbage only costs time
+    return api.load(*paths, inventory=inventory, collective=collective)

@@ -64,8 +64,8 @@ def _leaves(place: tuple[tuple[str | None, str], ...]) -> str:
 def _node_map(
     report: Report, hardware: str, leaves: dict[str, str], parts: list[str], shares: Shares
 ) -> Chart:
-    columns = 66 if len(leaves) <= 256 else 132
-    groups = _worst(_groups(leaves, columns - 2), parts, shares, report.nodes.bad)
+    columns = 72 if len(leaves) <= 256 else 136
+    groups = _worst(_groups(leaves, columns - 8), parts, shares, report.nodes.bad)
     groups = list(_packed(groups, columns))
     pitch = len(parts) + HEAD
     grid = np.full(((groups[-1].strip + 1) * pitch, columns), np.nan)

@@ -141,3 +141,13 @@ def test_tuning_claims_only_what_beats_the_noise(tmp_path):
     outcome = sweep(tmp_path / "tree", simulated(), {"nodes": [2], "algo": ["Ring", "Tree"], "repeats": 2})
     assert outcome.verdict.status == "pass"
     assert outcome.tables.tuning.iloc[-1][["baseline", "best"]].tolist() == ["algo Ring", "algo Tree"]
+
+
+def test_a_fall_with_scale_is_found_on_hardware_that_is_not_stated(tmp_path):
+    inventory = simulated({"cause": "adaptive-routing-fault", "from_nodes": 8, "share": 0.3})
+    (run,) = sweep(tmp_path, inventory).runs
+    setup = json.loads(run.setup_file.read_text())
+    del setup["inventory"]["nodes"][0]["nic_gbps"]
+    run.setup_file.write_text(json.dumps(setup))
+    (finding,) = report.of_paths([tmp_path]).verdict.findings
+    assert finding.cause == "slow-at-scale" and "fewer nodes give" in finding.summary
