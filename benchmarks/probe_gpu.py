@@ -6,7 +6,7 @@ Usage: probe_gpu.py NCCL_TESTS [REPEATS], where NCCL_TESTS is the folder of a bu
 import sys
 import tempfile
 import time
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, contextmanager
 from itertools import count, permutations
 from pathlib import Path
 from statistics import median
@@ -82,30 +82,38 @@ def rounds_of_pairs(tests, probe):
         print(f"| {name} | {median(times):.3f} | {launched / median(times):.1f} |", flush=True)
 
 
-def agreement(tests, probe, repeats):
+def agreement(folder, repeats):
+    """Each repeat has a new probe, so that its figures are as independent as those of new launches."""
+    figures = {name: ([], []) for name in COLLECTIVES if name != "host_to_gpu"}
+    for _ in range(repeats):
+        with side_by_side(folder) as benches:
+            for name, sides in figures.items():
+                for bench, side in zip(benches, sides, strict=True):
+                    _, row = bench.round(name, [HOSTS[:2]], LARGE_BYTES, iters=10)
+                    side.append((row.busbw + row.in_place_busbw) / 2)
     print(
-        "\n| two ranks, 128 MiB, busbw in GB/s | nccl-tests | probe-gpu | ratio |\n| --- | --- | --- | --- |"
+        f"\n| two ranks, 128 MiB: busbw in GB/s, median (range) of {repeats} | nccl-tests | probe-gpu | ratio |"
     )
-    for name in COLLECTIVES:
-        if name == "host_to_gpu":
-            continue
-        rows = [
-            [bench.round(name, [HOSTS[:2]], LARGE_BYTES, iters=10)[1] for bench in (tests, probe)]
-            for _ in range(repeats)
-        ]
-        theirs, ours = (median(row.busbw for row in side) for side in zip(*rows, strict=True))
-        print(f"| {name} | {theirs:.2f} | {ours:.2f} | {ours / theirs:.3f} |", flush=True)
-    _, row = probe.round("host_to_gpu", [HOSTS[:1]], LARGE_BYTES, iters=10)
-    print(f"\nHost to GPU: {row.busbw:.1f} GB/s. GPU to host: {row.in_place_busbw:.1f} GB/s.")
+    print("| --- | --- | --- | --- |")
+    for name, sides in figures.items():
+        cells = " | ".join(f"{median(side):.2f} ({min(side):.2f} to {max(side):.2f})" for side in sides)
+        print(f"| {name} | {cells} | {median(sides[1]) / median(sides[0]):.3f} |")
+
+
+@contextmanager
+def side_by_side(folder):
+    with ExitStack() as cleanup:
+        yield [Bench(engine, folder, cleanup) for engine in ("nccl-tests", "probe-gpu")]
 
 
 def main():
     if len(sys.argv) < 2:
         sys.exit(__doc__)
-    with ExitStack() as cleanup:
-        tests, probe = (Bench(engine, sys.argv[1], cleanup) for engine in ("nccl-tests", "probe-gpu"))
+    with side_by_side(sys.argv[1]) as (tests, probe):
         rounds_of_pairs(tests, probe)
-        agreement(tests, probe, int(sys.argv[2]) if len(sys.argv) > 2 else 3)
+        _, row = probe.round("host_to_gpu", [HOSTS[:1]], LARGE_BYTES, iters=10)
+        print(f"\nHost to GPU: {row.busbw:.1f} GB/s. GPU to host: {row.in_place_busbw:.1f} GB/s.", flush=True)
+    agreement(sys.argv[1], int(sys.argv[2]) if len(sys.argv) > 2 else 3)
 
 
 if __name__ == "__main__":

@@ -48,7 +48,8 @@ def nodes_python(inventory: Inventory) -> str:
 
 def launch_alone(trial: Trial, inventory: Inventory, engine: EngineName, log: Path) -> Launch:
     """A launch of its own for one trial, whose output is the trial's log."""
-    settings = {"trial": trial.to_json(), "link_gbs": link_gbs(trial, inventory)}
+    nameless = {"hosts": [""] * len(trial.hosts)}  # thousands of names would not fit in an argument
+    settings = {"trial": trial.to_json() | nameless, "link_gbs": link_gbs(trial, inventory)}
     return launch(trial.id, trial.hosts, shape_of(trial, inventory, engine), inventory, engine, log, settings)
 
 

@@ -16,8 +16,8 @@ from nccl.bindings import nccl
 
 from orchestrator.probe.layout import WORD, Layout
 
-# A communicator's memory grows with the GPUs that it has on each node. The newest is kept in any case.
-KEPT_GPUS = 8
+# A communicator with one GPU on each node has few channels, and so holds far less memory than one on NVLink.
+KEPT_WEIGHT, NVLINK_WEIGHT = 32, 16
 NcclError = nccl.NCCLError
 _ONCE = re.compile(
     r"set by environment|NET/\w+ ?: (?:Using|Made virtual|No device)|Using network|NCCL version"
@@ -39,7 +39,7 @@ def load_library() -> int:
 class Communicator:
     handle: Any
     identity: bytes
-    gpus: int  # on each node
+    weight: int
     channels: dict[str, str] = field(default_factory=dict)  # a transport -> the first line that showed it
 
     def require_health(self) -> None:
@@ -88,11 +88,11 @@ class Communicators:
         if key in self._kept:  # another rank has let go of it
             self._stale.append(self._kept.pop(key))
         handle = nccl.comm_init_rank(ranks, nccl.UniqueId.from_buffer(bytearray(identity)), rank)
-        self._kept[key] = Communicator(handle, identity, gpus)
+        self._kept[key] = Communicator(handle, identity, NVLINK_WEIGHT if gpus > 1 else 1)
         return self._kept[key]
 
     def trim(self, enter_thread: Callable[[], None]) -> None:
-        if sum(each.gpus for each in (*self._kept.values(), *self._stale)) <= KEPT_GPUS:
+        if sum(each.weight for each in (*self._kept.values(), *self._stale)) <= KEPT_WEIGHT:
             return
         ending = [*self._stale, *(self._kept.pop(key) for key in list(self._kept)[:-1])]
         self._stale = []

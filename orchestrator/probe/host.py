@@ -23,6 +23,9 @@ SMALLEST_CHUNK, LARGEST_CHUNK = 2**14, 2**22
 BUFFERS = 3
 MEMORY_SHARE = 0.5
 ASSUMED_RATE = 1e9
+# MPI moves data only while it is called, and naps hold shared memory to about three times this rate.
+# So on anything faster, a rank in a transfer naps only once its chunks are overdue.
+FAST_RATE = 6e7
 
 
 class HostMemory:
@@ -93,7 +96,8 @@ class _Transfer:
             (view(source, length), view(target, length)) for source, target, length in schedule.copies
         ]
         longest = max((move.words for move in schedule.moves), default=0)
-        self._chunk_s = longest * WORD / rate
+        chunk_s = longest * WORD / rate
+        self._busy_s, self._quiet_s = (WINDOW * chunk_s, 0.0) if rate > FAST_RATE else (0.0, chunk_s)
 
     def run(self) -> float:
         """One operation. Returns when it ended."""
@@ -118,7 +122,7 @@ class _Transfer:
                 source, target = copies.popleft()
                 target[:] = source
             else:
-                nap(time.perf_counter() - last_moved, self._chunk_s)
+                nap(time.perf_counter() - last_moved - self._busy_s, self._quiet_s)
                 continue
             last_moved = time.perf_counter()
         return last_moved

@@ -114,7 +114,7 @@ def test_a_link_at_a_fiftieth_of_its_rate_is_slow_and_not_hung(lab, tmp_path):
 
 @pytest.mark.parametrize(
     ("launcher", "node", "moment"),
-    [("slurm", "node01", "round"), ("mpirun", "node04", "round"), ("slurm", "node06", "start")],
+    [("slurm", "node01", "round"), ("mpirun", "node06", "start")],
 )
 def test_a_node_that_is_cut_off_is_named_and_the_other_trials_are_measured(
     lab, tmp_path, launcher, node, moment

@@ -78,15 +78,16 @@ def test_each_nic_gets_ranks_on_its_own_gpu_only_and_settings_get_their_own_proc
 
 def test_communicators_are_kept_up_to_a_limit_and_made_anew_when_one_rank_has_let_go(tmp_path):
     journal = tmp_path / "journal"
-    with running(tmp_path / "run", inventory(FAKE_JOURNAL=str(journal))) as rig:
+    with running(tmp_path / "run", inventory(gpus=2, FAKE_JOURNAL=str(journal))) as rig:
         for _ in range(3):
-            rig.measure(trial("all_reduce", "ab"))
-        assert journal.read_text().split() == ["join"] * 2
-        for collective in COLLECTIVES[:8]:
-            rig.measure(trial(collective, "ac"))
-        (result,) = rig.measure(trial("all_reduce", "ab"))
+            rig.measure(trial("all_reduce", "ab", (0, 1)))
+        assert journal.read_text().split() == ["join"] * 4
+        for collective in ("all_gather", "broadcast"):
+            rig.measure(trial(collective, "ac", (0, 1)))
+        (result,) = rig.measure(trial("all_reduce", "ab", (0, 1)))
     assert result.status == "ok"
-    assert journal.read_text().split().count("abort") == 8  # a's; b and c are within the limit
+    events = journal.read_text().split()
+    assert (events.count("join"), events.count("abort")) == (16, 4)  # a's ranks let go of two each
 
 
 def test_wrong_data_fails_only_the_trial_that_got_it(tmp_path):
