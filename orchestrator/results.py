@@ -20,6 +20,8 @@ class Flaw:
     kind: FlawKind
     text: str
     hosts: tuple[str, ...] = ()  # the hosts that show it, by inventory name, where the log tells
+    cause: str | None = None  # for a wrong transport that is a fault of those hosts, not of the launch
+    nics: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,7 +78,7 @@ def prove(trial: Trial, step: Step, log: Log, inventory: Inventory | None = None
     if flaw or log.labels.get("engine") == "probe-host":
         return replace(result, flaw=flaw)
     transports = {result.name(host): transport for host, transport in log.transports.items()}
-    flaw = next(_wrong_transports(trial, transports, inventory), None)
+    flaw = _wrong_transport(trial, transports, inventory)
     return replace(result, flaw=flaw, unverified=None if flaw else _unproven(trial, log.runs[0], transports))
 
 
@@ -154,49 +156,58 @@ def _missing_rows(log: Log) -> Flaw | None:
     return None
 
 
-def _wrong_transports(
+def _wrong_transport(
     trial: Trial, transports: Mapping[str, Transport], inventory: Inventory | None
-) -> Iterator[Flaw]:
-    shown: dict[str, list[str]] = {}
+) -> Flaw | None:
+    """The first departure from the trial's label, with every host that shows it."""
+    shown: dict[Flaw, list[str]] = {}
     for host, transport in transports.items():
-        for text in _departures(trial, transport, inventory):
-            shown.setdefault(text, []).append(host)
-    for text, hosts in shown.items():
-        yield Flaw("wrong-transport", f"{fold(hosts)} {text}", tuple(hosts))
+        for departure in _departures(trial, transport, inventory):
+            shown.setdefault(departure, []).append(host)
+    flaws = (
+        replace(flaw, text=f"{fold(hosts)} {flaw.text}", hosts=tuple(hosts)) for flaw, hosts in shown.items()
+    )
+    return next(flaws, None)
 
 
-def _departures(trial: Trial, transport: Transport, inventory: Inventory | None) -> Iterator[str]:
+def _departure(text: str, cause: str | None = None, nics: tuple[str, ...] = ()) -> Flaw:
+    return Flaw("wrong-transport", text, cause=cause, nics=nics)
+
+
+def _departures(trial: Trial, transport: Transport, inventory: Inventory | None) -> Iterator[Flaw]:
     settings = trial.settings
     kind = inventory.kinds_by_host[trial.hosts[0]] if inventory else None
     rdma = settings.gdr is not None or (inventory and kind and kind.nics and not inventory.sockets_on_purpose)
     if "Socket" in transport.networks and rdma:
-        yield "used TCP sockets, not RDMA"
-    elif settings.gdr is not None and transport.gdr is (not settings.gdr):
-        yield "did not use GDR, though it was on" if settings.gdr else "used GDR, though it was off"
+        yield _departure("used TCP sockets, not RDMA", "socket-fallback")
+    elif settings.gdr and transport.gdr is False:
+        yield _departure("did not use GDR, though it was on", "gdr-unavailable")
+    elif settings.gdr is False and transport.gdr:
+        yield _departure("used GDR, though it was off")
     if _over_network(trial):
         yield from _wrong_nics(trial, transport, inventory, kind)
     elif transport.networks and settings.nvlink is not None:
-        yield "used its NICs between its own GPUs"
+        yield _departure("used its NICs between its own GPUs")
     if transport.p2p and (settings.nvlink is False or settings.loopback):
-        yield "used GPU-to-GPU transfers, though they were off"
+        yield _departure("used GPU-to-GPU transfers, though they were off")
     if transport.shm and settings.nvlink and kind and kind.gpu and kind.gpu.nvswitch:
-        yield "used host memory, not NVLink"
+        yield _departure("used host memory, not NVLink", "nvlink-unused")
     for name, wanted in (("NCCL_ALGO", settings.algo), ("NCCL_PROTO", settings.proto)):
         if wanted and transport.settings.get(name, wanted).lower() != wanted.lower():
-            yield f"ran with {name}={transport.settings[name]}, not {wanted}"
+            yield _departure(f"ran with {name}={transport.settings[name]}, not {wanted}")
 
 
 def _wrong_nics(
     trial: Trial, transport: Transport, inventory: Inventory | None, kind: Kind | None
-) -> Iterator[str]:
+) -> Iterator[Flaw]:
     """NCCL leaves out a NIC that is down, and carries on."""
     site_chooses = inventory is None or "NCCL_IB_HCA" in inventory.env
     named = trial.settings.nics or (kind.nics if kind and not site_chooses else ())
     wanted, seen = {nic.partition(":")[0] for nic in named}, set(transport.nics)
-    if wanted and seen and wanted - seen:
-        yield f"lacked {', '.join(sorted(wanted - seen))}"
+    if wanted and seen and (lacking := tuple(sorted(wanted - seen))):
+        yield _departure(f"lacked {', '.join(lacking)}", "link-down", lacking)
     elif wanted and seen - wanted:
-        yield f"also had {', '.join(sorted(seen - wanted))}"
+        yield _departure(f"also had {', '.join(sorted(seen - wanted))}")
 
 
 def _unproven(trial: Trial, run: LogRun, transports: Mapping[str, Transport]) -> str | None:

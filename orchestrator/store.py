@@ -33,6 +33,7 @@ class Setup(BaseModel, frozen=True):
     quick: bool = False
     created: str = ""
     workdir: str = ""  # where the command was typed, which relative paths in the inventory start from
+    source: tuple[str, ...] = ()  # the arguments that named the inventory and its nodes
     versions: dict[str, str] = {}
 
 

@@ -18,12 +18,6 @@ _OF_THE_LAUNCH = {"non-mpi-build", "mpi-launch", "gpu-mapping", "missing-library
 _NAMES_NO_HOST = _BETWEEN_HOSTS | {"non-mpi-build", "mpi-launch", "gpu-mapping"}
 # The proof of a planned trial has already weighed these against what was asked.
 _OF_THE_TRANSPORT = {"gdr-unavailable", "socket-fallback"}
-_WRONG_TRANSPORTS = {
-    "did not use GDR": "gdr-unavailable",
-    "used TCP sockets": "socket-fallback",
-    "used host memory, not NVLink": "nvlink-unused",
-    " lacked ": "link-down",
-}
 _WHAT = {
     "unresponsive": "did not respond",
     "hang": "hung until the time limit",
@@ -100,10 +94,10 @@ def _symptoms(each: Measurement) -> Iterator[Symptom]:
     if flaw and flaw.kind == "wrong-data":
         yield Symptom("data-corruption", each, alone, flaw.text)
     elif flaw and flaw.kind == "wrong-transport":
-        slug = next((slug for words, slug in _WRONG_TRANSPORTS.items() if words in flaw.text), "unproven")
-        nics = flaw.text.rpartition(" lacked ")[2].split(", ") if slug == "link-down" else [None]
-        hosts = () if slug == "unproven" else tuple(set(flaw.hosts).intersection(each.hosts))
-        yield from (Symptom(slug, each, hosts, flaw.text, nic) for nic in nics)
+        hosts = tuple(set(flaw.hosts).intersection(each.hosts)) if flaw.cause else ()
+        yield from (
+            Symptom(flaw.cause or "unproven", each, hosts, flaw.text, nic) for nic in flaw.nics or [None]
+        )
     elif flaw and not causes:
         slug = {"timeout": "hang", "crashed": "crash"}.get(flaw.kind, "unproven")
         yield Symptom(slug, each, () if slug == "unproven" else sent_alone, flaw.text)

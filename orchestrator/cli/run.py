@@ -44,7 +44,7 @@ def run(
     if inventory is None and nodes is not None:
         raise InputError("--nodes chooses from an inventory, and none is given")
     cluster, matrices = _load(inventory, nodes, suite)
-    _start(cluster or this_machine(), out, detach, suite=matrices)
+    _start(cluster or this_machine(), _source(inventory, nodes), out, detach, suite=matrices)
 
 
 @commands.command()
@@ -81,7 +81,7 @@ def hunt(
     """Find the faulty NIC, GPU, node, leaf, uplink or routing."""
     from orchestrator.config.loading import load_inventory
 
-    _start(load_inventory(inventory, nodes), out, detach, quick=quick)
+    _start(load_inventory(inventory, nodes), _source(inventory, nodes), out, detach, quick=quick)
 
 
 @commands.command()
@@ -154,6 +154,10 @@ def _load(inventory: Path | None, nodes: str | None, suite: str) -> tuple["Inven
     return cluster, matrices
 
 
+def _source(inventory: Path | None, nodes: str | None) -> tuple[str, ...]:
+    return (str(inventory.absolute()), *(("--nodes", nodes) if nodes else ())) if inventory else ()
+
+
 def _require_detachable(inventory: "Inventory", detach: bool) -> None:
     from orchestrator.launchers.slurm_client import current_allocation
 
@@ -162,13 +166,18 @@ def _require_detachable(inventory: "Inventory", detach: bool) -> None:
 
 
 def _start(
-    inventory: "Inventory", out: Path | None, detach: bool, suite: "Suite | None" = None, quick: bool = False
+    inventory: "Inventory",
+    source: tuple[str, ...],
+    out: Path | None,
+    detach: bool,
+    suite: "Suite | None" = None,
+    quick: bool = False,
 ) -> None:
     from orchestrator import runner
     from orchestrator.runner import control
 
     _require_detachable(inventory, detach)
-    created = runner.create(inventory, out, suite, quick)
+    created = runner.create(inventory, out, suite, quick, source)
     print(f"folder: {created.path}", file=sys.stderr)
     try:
         outcome = control.start(created, detach)

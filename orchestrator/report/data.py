@@ -127,4 +127,6 @@ class Report:
             return shlex.join(["busbw", "resume", str(run.path)])
         if run and run.setup.kind == "hunt":
             return shlex.join(["busbw", "drain", str(run.path)]) if self.nodes.bad else None
-        return "busbw hunt INVENTORY"
+        return shlex.join(
+            ["busbw", "hunt", *(run.setup.source if run and run.setup.source else ["INVENTORY"])]
+        )

@@ -13,7 +13,13 @@ from orchestrator.plan.sweep import Sweep
 from orchestrator.store import Run, Setup
 
 
-def create(inventory: Inventory, out: Path | None, suite: Suite | None = None, quick: bool = False) -> Run:
+def create(
+    inventory: Inventory,
+    out: Path | None,
+    suite: Suite | None = None,
+    quick: bool = False,
+    source: tuple[str, ...] = (),
+) -> Run:
     """A new folder for a sweep of `suite`, or else for a hunt. `runner.control.start` sets it going."""
     engine = likely_engine(inventory)
     if suite:
@@ -27,6 +33,7 @@ def create(inventory: Inventory, out: Path | None, suite: Suite | None = None, q
         quick=quick,
         created=now.isoformat(timespec="seconds"),
         workdir=str(Path.cwd()),
+        source=source,
         versions={"busbw": version("busbw")},
     )
     name = re.sub(r"[^\w-]+", "-", inventory.name, flags=re.ASCII).strip("-")[:60]

@@ -18,7 +18,7 @@ FAULT = {"cause": "slow-link", "host": "gpu02", "nic": "mlx5_0", "share": 0.5}
 
 
 def start(kind, out):
-    nodes = [{"hosts": "gpu[01-04]", "gpu": "H100-SXM", "gpus": 2, "nics": ["mlx5_0"], "nic_gbps": 400}]
+    nodes = [{"hosts": "gpu[01-04]", "gpu": "H100-SXM", "gpus": 8, "nics": ["mlx5_0"], "nic_gbps": 400}]
     cluster = Inventory(launcher={"kind": "simulate", "faults": [FAULT]}, nodes=nodes)
     matrix = suite(nodes=[2, 4], sizes={"min": "1G", "max": "2G"}) if kind == "run" else None
     control.start(runner.create(cluster, out, matrix))
