@@ -137,6 +137,8 @@ def main():
         print("| --- | --- | --- | --- | --- |")
         note = f"{transfer / resident:.0%} of it is transfer"
         print(f"| round of 8 pairs | {launches:.2f} | {resident:.3f} | {launches / resident:.1f} | {note} |")
+        idle = launches - transfer, resident - transfer
+        print(f"| the same, less the transfer | {idle[0]:.2f} | {idle[1]:.3f} | {idle[0] / idle[1]:.1f} | |")
         hunts(lab, scratch, "healthy")
         lab.control("throttle", "node07", "60mbit")
         lab.control("throttle-uplink", "leaf3", "150mbit")

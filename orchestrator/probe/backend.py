@@ -23,8 +23,7 @@ class Backend(Protocol):
 
     def count_wrong(self, spans: Sequence[Span]) -> int: ...
 
-    def end(self) -> Evidence:
-        """Frees the buffers."""
+    def end(self) -> Evidence: ...
 
     def tidy(self) -> None:
         """Work that can wait until the result is out."""

@@ -22,6 +22,7 @@ CHUNK_S = 0.004
 SMALLEST_CHUNK, LARGEST_CHUNK = 2**14, 2**22
 BUFFERS = 3
 MEMORY_SHARE = 0.5
+KEPT_BYTES = 2**25  # between trials
 ASSUMED_RATE = 1e9
 # MPI moves data only while it is called, and naps hold shared memory to about three times this rate.
 # So on anything faster, a rank in a transfer naps only once its chunks are overdue.
@@ -30,6 +31,9 @@ FAST_RATE = 6e7
 
 class HostMemory:
     unsettled = 0
+
+    def __init__(self) -> None:
+        self._memory, self._touched = memoryview(b""), 0
 
     def begin(self, task: Task, group: Group) -> int:
         trial = task.trial
@@ -42,7 +46,8 @@ class HostMemory:
         return int(installed * MEMORY_SHARE / self._per_host / BUFFERS / WORD)
 
     def allocate(self, words: int) -> None:
-        self._memory, self._touched = memory.allocate(BUFFERS * words), 0
+        if len(self._memory) < BUFFERS * words * WORD:
+            self._memory, self._touched = memory.allocate(BUFFERS * words), 0
 
     def fill(self, spans: Sequence[Span]) -> None:
         # The first touch of a page takes longer than its transfer, also in the buffer for partial sums.
@@ -65,13 +70,13 @@ class HostMemory:
         return sum(memory.count_wrong(self._memory, span) for span in spans)
 
     def end(self) -> Evidence:
-        del self._memory
         place = f"Pid {os.getpid():6} on {HOST:>10} device  0 [host] Host memory"
         doubt = nics.doubt(self._nics, self._carried, self._moved) if self._nics else None
         return Evidence(place, doubt=doubt and f"{HOST} {doubt}")
 
     def tidy(self) -> None:
-        pass
+        if len(self._memory) > KEPT_BYTES:
+            self._memory = memoryview(b"")
 
     def _between_hosts(self, schedule: Schedule) -> int:
         here = self._group.rank // self._per_host

@@ -8,7 +8,7 @@ T = TypeVar("T")
 SHORTEST_NAP_S = 30e-6  # the kernel oversleeps by more than this
 LONGEST_NAP_S = 0.002
 IDLE_AFTER_S = 2.0
-IDLE_NAP_S = 0.02
+IDLE_NAP_S = 0.01
 
 
 def nap(waited_s: float, expected_s: float = 0.0) -> None:

@@ -11,6 +11,7 @@ from orchestrator.config.inventory import Inventory
 from orchestrator.errors import Stopped
 from orchestrator.model import Settings
 from tests.cluster.harness import CUT_OFF
+from tests.cluster.launching import ROOT, python_with
 from tests.probe.rig import running, trial
 
 NODES = [f"node{number:02}" for number in range(1, 9)]
@@ -90,16 +91,17 @@ def loses_a_rank(folder):
     assert [result.status for result in results] == ["ok", "failed", "ok", "ok"]
 
 
-def wrong_mpi(folder, mpi, python=None):
+def wrong_mpi(folder, mpi, python, words):
     launcher = {"kind": "slurm", "mpi": mpi, "python": python}
-    with running(folder, inventory(launcher)) as rig, pytest.raises(Stopped, match=r"launcher\.mpi"):
+    here = inventory(launcher).changed(env={"PYTHONPATH": str(ROOT)})
+    with running(folder, here) as rig, pytest.raises(Stopped, match=rf"{words}.*launcher\.mpi"):
         rig.measure(trial("all_reduce", PAIRS[0]))
 
 
 def play(lab, folder, scenario, *arguments):
     salloc = () if "mpirun" in arguments else ("salloc", "--quiet", "--nodes=8", "--exclusive", "--no-kill")
     command = (sys.executable, "-m", "tests.cluster.test_probe", scenario.__name__, folder, *arguments)
-    done = lab.run(*salloc, *command, cwd=Path(__file__).parents[2])
+    done = lab.run(*salloc, *command, cwd=ROOT)
     assert done.returncode == 0, done.stderr
 
 
@@ -127,10 +129,8 @@ def test_a_killed_rank_is_named_and_the_trials_that_it_interrupted_are_measured_
 
 
 def test_ranks_that_mpi_does_not_join_stop_the_run_with_the_way_out(lab, tmp_path):
-    from tests.cluster.launching import python_with
-
-    play(lab, tmp_path / "aborts", wrong_mpi, "pmi2")
-    play(lab, tmp_path / "lone-ranks", wrong_mpi, "none", python_with("mpich"))
+    play(lab, tmp_path / "aborts", wrong_mpi, "pmi2", sys.executable, "did not join")
+    play(lab, tmp_path / "lone-ranks", wrong_mpi, "none", python_with("mpich"), "joined 1 of the 2 ranks")
 
 
 if __name__ == "__main__":
