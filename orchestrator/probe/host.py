@@ -16,10 +16,12 @@ from orchestrator.probe.table import Evidence
 from orchestrator.probe.waiting import nap
 
 # A whole message at once fills the link's queue, where the acknowledgements of the other direction then
-# wait, and the rate collapses. So only a few chunks are in flight, each a few milliseconds of the link.
-WINDOW = 4
-CHUNK_S = 0.004
-SMALLEST_CHUNK, LARGEST_CHUNK = 2**14, 2**22
+# wait, and the rate collapses. So only some milliseconds of the link are in flight.
+IN_FLIGHT_S = 0.016
+FEWEST_IN_FLIGHT = 4
+# MPI sends a small chunk at once. For a larger one it first asks, and the answer too waits in that queue.
+SMALL_CHUNK, SMALL_CHUNKS_UP_TO_RATE = 24 * 2**10, 3e8
+LARGE_CHUNK = 2**22  # so that Python keeps up with any link
 BUFFERS = 3
 MEMORY_SHARE = 0.5
 KEPT_BYTES = 2**25  # between trials
@@ -59,10 +61,10 @@ class HostMemory:
 
     def run(self, layout: Layout, operations: int, link_rate: float | None) -> list[float]:
         rate = link_rate or ASSUMED_RATE
-        chunk = min(max(int(rate * CHUNK_S), SMALLEST_CHUNK), LARGEST_CHUNK) // 4096 * 4096
+        chunk, window = _pace(rate)
         schedule = Schedule(layout, chunk // WORD)
         self._moved += operations * self._between_hosts(schedule)
-        transfer = _Transfer(schedule, self._memory, self._group.ranks, rate)
+        transfer = _Transfer(schedule, self._memory, self._group.ranks, rate, window)
         began = time.perf_counter()
         return [transfer.run() - began for _ in range(operations)]
 
@@ -83,11 +85,20 @@ class HostMemory:
         return WORD * sum(move.words for move in schedule.moves if move.peer // self._per_host != here)
 
 
+def _pace(rate: float) -> tuple[int, int]:
+    """The bytes of a chunk, and how many chunks may be in flight."""
+    if rate > SMALL_CHUNKS_UP_TO_RATE:
+        return LARGE_CHUNK, FEWEST_IN_FLIGHT
+    return SMALL_CHUNK, max(round(rate * IN_FLIGHT_S / SMALL_CHUNK), FEWEST_IN_FLIGHT)
+
+
 class _Transfer:
     """A schedule with its buffers looked up, so that the timed loop does little but call MPI."""
 
-    def __init__(self, schedule: Schedule, buffers: memoryview, ranks: Sequence[int], rate: float) -> None:
-        words = buffers.cast("I")
+    def __init__(
+        self, schedule: Schedule, buffers: memoryview, ranks: Sequence[int], rate: float, window: int
+    ) -> None:
+        self._window, words = window, buffers.cast("I")
 
         def view(start: int, length: int) -> memoryview:
             return words[start : start + length]
@@ -102,18 +113,18 @@ class _Transfer:
         ]
         longest = max((move.words for move in schedule.moves), default=0)
         chunk_s = longest * WORD / rate
-        self._busy_s, self._quiet_s = (WINDOW * chunk_s, 0.0) if rate > FAST_RATE else (0.0, chunk_s)
+        self._busy_s, self._quiet_s = (window * chunk_s, 0.0) if rate > FAST_RATE else (0.0, chunk_s)
 
     def run(self) -> float:
         """One operation. Returns when it ended."""
         sends, receives, copies = deque(self._sends), deque(self._receives), deque(self._copies)
         sending: deque[MPI.Request] = deque()
         receiving: deque[MPI.Request] = deque()
-        received, last_moved = 0, time.perf_counter()
+        window, received, last_moved = self._window, 0, time.perf_counter()
         while sends or receives or sending or receiving or copies:
-            while receives and len(receiving) < 2 * WINDOW:
+            while receives and len(receiving) < 2 * window:
                 receiving.append(WORLD.Irecv(*receives.popleft(), DATA_TAG))
-            while sends and len(sending) < WINDOW and sends[0][2] <= received:
+            while sends and len(sending) < window and sends[0][2] <= received:
                 # A plain send is complete once the kernel has it, which bounds nothing.
                 sending.append(WORLD.Issend(*sends.popleft()[:2], DATA_TAG))
             if receiving and receiving[0].Test():
