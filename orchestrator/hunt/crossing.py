@@ -63,18 +63,18 @@ class Crossing:
 
     def routes(self, leaves: tuple[str, str], crossed: Counter[Port], most: int | None) -> list[Route]:
         """At most `most`, those that crossed least first, and on slots that should use different uplinks."""
-        sides = [self._by_lane(leaf, crossed, most) for leaf in leaves]
-        found = [
-            pair for lane, ports in sides[0].items() for pair in zip(ports, sides[1][lane], strict=False)
-        ]
-        return list(found[:most])
-
-    def _by_lane(self, leaf: str, crossed: Counter[Port], most: int | None) -> dict[Lane, list[Port]]:
-        site = self._site
-        ports = sorted(self.free[leaf], key=crossed.__getitem__)
-        if most and (uplinks := site.uplinks[leaf]):
-            ports = list({site.slot[port] % uplinks: port for port in reversed(ports)}.values())[::-1]
-        lanes: dict[Lane, list[Port]] = defaultdict(list)
-        for port in ports:
-            lanes[site.lane_of[port]].append(port)
-        return lanes
+        rows: dict[Lane, tuple[list[Port], list[Port]]] = defaultdict(lambda: ([], []))
+        for side, leaf in enumerate(leaves):
+            for port in sorted(self.free[leaf], key=crossed.__getitem__):
+                rows[self._site.lane_of[port]][side].append(port)
+        pairs: list[Route] = [pair for row in rows.values() for pair in zip(*row, strict=False)]
+        if most is None:
+            return pairs
+        chosen: list[Route] = []
+        taken: set[tuple[str, int]] = set()
+        for pair in sorted(pairs, key=lambda pair: crossed[pair[0]] + crossed[pair[1]]):
+            uplinks = {(leaf, self._site.uplink(port, leaf)) for port, leaf in zip(pair, leaves, strict=True)}
+            if len(chosen) < most and taken.isdisjoint(uplinks):
+                chosen.append(pair)
+                taken |= uplinks
+        return chosen

@@ -58,7 +58,7 @@ class Fabric:
         yield from self._routes.verdicts(self._faulty)
         yield from self._loads.doubts(self._faulty)
         if not (self._rings and self._rings.is_sound and self._site.adaptive):
-            yield from self._routes.surveys.doubts(self._faulty)
+            yield from self._routes.surveys.doubts(self._faulty, self._routes.collides)
         if self._rings:
             yield from self._rings.verdicts(explained=bool(self._culprits))
         yield from self._untested()

@@ -85,6 +85,8 @@ def everywhere(failed: Sequence[Reading], what: str) -> Verdict:
         fix = fix_for(cause) or f"Check the set-up first: see the log of {failed[0].trial.id}."
         return Verdict(doubts=(f"{text} No node is blamed. {fix}",), undecided=hosts)
     line = next(each.line for each in causes if each.cause == cause)
-    lone = hosts[0] if len(hosts) == 1 else None
-    finding = Finding(cause, text, fix_for(cause), lone, trials=ids(failed), evidence=(line,))
-    return Verdict((finding,), undecided=() if lone else hosts)
+    named = {host for each in causes if each.cause == cause for host in each.hosts} or set(hosts)
+    lone = named.pop() if len(named) == 1 else None
+    return Verdict(
+        (Finding(cause, text, fix_for(cause), lone, trials=ids(failed), evidence=(line,)),), undecided=hosts
+    )

@@ -1,8 +1,8 @@
 """Ports that are slow together: those of one leaf, or the same NIC of every node."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from statistics import median, median_high
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from statistics import median
 from typing import NamedTuple
 
 from orchestrator.analysis.wording import counted, figure, hostlist
@@ -13,6 +13,7 @@ from orchestrator.model import Finding, Verdict
 
 MOST, MOST_PROVEN = 0.75, 0.6
 MANY_HOSTS = 8
+FEW_HOSTS_LOSS = 1.4  # a few ports may be a little slow together by chance
 TWO_PAIRINGS_DO = 6  # hosts; with fewer, two bad nodes can spoil two pairings in a row
 ALIKE, ALIKE_SIGMAS = 0.06, 3
 SWITCH_ACTION = (
@@ -62,14 +63,17 @@ class Groups:
             return None
         stick = self._stick(self._readings[next(iter(levels))][0])
         share, loss = median(levels.values()), sought(stick, self._site.quick)
+        loss *= 1 if hosts >= MANY_HOSTS else FEW_HOSTS_LOSS
         if share > 1 - loss / 2 or self._best[stick] < 1 - loss / 2:
             return None  # not slow, or nothing is faster
         spread = stick.margin(ALIKE, ALIKE_SIGMAS)
         alike = [
             port for port, level in levels.items() if abs(level / share - 1) < spread and level < 1 - loss / 4
         ]
-        proven = [port for port in alike if self._proven(port, hosts)]
+        proven = [port for port in alike if self._proven(port, levels, hosts)]
         if len(alike) < MOST * len(levels) or len(proven) < MOST_PROVEN * len(alike):
+            return None
+        if hosts < TWO_PAIRINGS_DO and len({port.host for port in proven}) < hosts:
             return None
         proof = [each for port in proven for each in self._readings[port]]
         if leaf and all(each.crowd for each in proof):
@@ -77,15 +81,22 @@ class Groups:
         return Slowness(median(each for port in alike for each in self._shares[port]), ports, proof)
 
     def _levels(self, ports: Sequence[Port]) -> dict[Port, float]:
-        """Among few, a sound port may have had bad partners mostly. Among many, the best is a lucky one."""
-        pick = max if len({port.host for port in ports}) < MANY_HOSTS else median_high
-        return {port: pick(self._shares[port]) for port in ports if port in self._shares}
+        """Each port's best, since a sound one may have had bad partners. Among many, two trials will do."""
+        trials = None if len({port.host for port in ports}) < MANY_HOSTS else 2
+        return {port: max(self._shares[port][:trials]) for port in ports if port in self._shares}
 
-    def _proven(self, port: Port, hosts: int) -> bool:
+    def _is_fair(self, reading: Reading, group: Collection[Port]) -> bool:
+        """A partner from outside the group must have shown the full rate, or the slowness may be its own."""
+        least = 1 - sought(self._stick(reading), False) / 2
+        return all(port in group or max(self._shares[port]) > least for port in reading.ports)
+
+    def _proven(self, port: Port, group: Collection[Port], hosts: int) -> bool:
         readings = self._readings[port]
         if hosts >= TWO_PAIRINGS_DO:
             return len({frozenset(each.ports) for each in readings}) > 1
-        partners = {frozenset(each.ports) for each in readings if len(each.ports) == 2}
+        partners = {
+            frozenset(each.ports) for each in readings if len(each.ports) == 2 and self._is_fair(each, group)
+        }
         return len(readings) >= 3 and len(partners) >= min(max(hosts - 1, 2), 3)
 
     def _slow_lane(self, lane: Lane, slow_leaves: dict[str, Slowness]) -> Slowness | None:

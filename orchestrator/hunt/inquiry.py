@@ -76,7 +76,7 @@ class Inquiry:
             findings,
             tuple(dict.fromkeys(doubt for part in parts for doubt in part.doubts)),
             tuple(dict.fromkeys(note for part in parts for note in part.advice)),
-            tuple(dict.fromkeys(host for part in parts for host in part.undecided if host not in blamed)),
+            tuple(sorted({host for part in parts for host in part.undecided if host not in blamed})),
         )
 
     def _loose_ends(self, blamed: set[str]) -> Iterator[Verdict]:

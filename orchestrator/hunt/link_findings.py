@@ -233,7 +233,9 @@ def _short(links: Links) -> Iterator[Verdict]:
             continue  # a loop through a node's own NICs reached it
         off = [each for each in _contrasts(links) if each.kind is sort.kind]
         lone = sort.kind.hosts[0] if len(sort.kind.hosts) == 1 else None
-        if off and (finding := _faster_without_gdr(links, lone, on, off)):
+        in_every_trial = set.intersection(*(set(each.trial.hosts) for each in on)) - {lone}
+        telling = off and not in_every_trial and all(each.crowd <= 1 for each in on + off)
+        if telling and (finding := _faster_without_gdr(links, lone, on, off)):
             yield Verdict((finding,), undecided=sort.kind.hosts)
             continue
         doubt = (

@@ -52,11 +52,13 @@ class Links:
         self.readings = [each for each in network if not each.result.step.unreachable]
         self.tests = [each for each in self.readings if each.trial.purpose == questions.LINK]
         self.timed = [each for each in self.tests if each.rate]
-        self.tried = {end for each in self.timed for end in self.ends(each)}
         self._read_logs()
         self.trials = Trials(site, self._gauged(), self.lanes_without_gdr)
         self._find_yardsticks()
-        self.groups = Groups(site, self.timed, self.stick)
+        self.collided = {each for each in self.timed if self._may_have_collided(each)}
+        telling = [each for each in self.timed if each not in self.collided]
+        self.tried = {end for each in telling for end in self.ends(each)}
+        self.groups = Groups(site, [each for each in telling if self._can_accuse(each)], self.stick)
         parts = len(site.lane_of) * len(self.ways)
         self.failing = Tally(list(self._failure_signs()), parts, site.quick, FAILED)
         self.slow = Tally(list(self._speed_signs()), parts, site.quick)
@@ -125,7 +127,8 @@ class Links:
             self.sticks[sort] = stick
 
     def stick(self, reading: Reading) -> Yardstick:
-        return self.sticks[_sort(reading)]
+        sort = _sort(reading)  # a tiny cluster may have cleared its ports by loops alone
+        return self.sticks.get(sort) or self.sticks[sort._replace(loopback=True)]
 
     def share(self, reading: Reading) -> float:
         """Of what its peers give. On a slow switch, the peers are that switch's other ports."""
@@ -165,10 +168,10 @@ class Links:
     def _speed_signs(self) -> Iterator[Sign[End]]:
         alarmed: set[End] = set()
         for each in self.readings:
-            if each.rate and each.trial.purpose == questions.LINK:
+            if each.rate and each.trial.purpose == questions.LINK and each not in self.collided:
                 weight = slowness(self.share(each), self.stick(each), self.site.quick)
                 weight = max(weight, -SHARED) if self._may_all_be_slow(each) else weight
-                yield Sign(each, self.ends(each), weight, weight <= 0 or self.tells_of_ports(each))
+                yield Sign(each, self.ends(each), weight, self._can_accuse(each))
             elif each.rate and each.trial.purpose == questions.SURVEY:
                 # It crosses leaves, so it can clear its ports but not accuse them.
                 if (weight := slowness(self.share(each), self.stick(each), self.site.quick)) < SLOW:
@@ -190,15 +193,16 @@ class Links:
         wire = self.expected(reading.kind, reading.trial.settings.gdr).high
         return len(reading.kind.hosts) > 2 and self.stick(reading).level < NEAR_THE_WIRE * (wire or 0)
 
-    def tells_of_ports(self, reading: Reading) -> bool:
-        """False if the trial left its leaf beside others, and is as slow as meeting them would make it."""
-        if _sort(reading) in self._untelling:
-            return False
+    def _can_accuse(self, reading: Reading) -> bool:
+        return not (self._untelling and _sort(reading) in self._untelling)
+
+    def _may_have_collided(self, reading: Reading) -> bool:
+        """It left its leaf beside others, and is as slow as meeting them would make it."""
         if reading.crowd <= 1:
-            return True
-        leaves = (self.site.leaf_of.get(port, "") for port in reading.ports)
-        room = self.site.design_flows(*leaves) or 0
-        return reading.crowd <= room and not self.stick(reading).fits_collision(self.share(reading))
+            return False
+        stick, leaves = self.stick(reading), (self.site.leaf_of.get(port, "") for port in reading.ports)
+        share, room = stick.share(reading), self.site.design_flows(*leaves) or 0
+        return stick.fits_collision(share) or (reading.crowd > room and slowness(share, stick, False) >= SLOW)
 
     def _dip_sign(self, reading: Reading) -> Sign[End]:
         dips = len(self.dips(reading))

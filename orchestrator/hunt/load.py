@@ -16,8 +16,8 @@ from orchestrator.model import Finding, Verdict
 
 MOST = 0.75
 MOST_TURNS = 3
-LUCK = 0.01  # the chance, below which other leaves did not escape collisions by accident
-LEAST_LOSS = 0.3  # of one uplink
+LUCK = 0.02  # the chance, below which other leaves did not escape collisions by accident
+LEAST_LOSS = 0.2  # of one uplink
 SIGMAS = 4
 PLAINLY_SHORT = 0.85
 BEYOND_COLLISIONS = 0.29  # four flows on one link, and no flow spared
@@ -34,6 +34,7 @@ class Exchange:
     leaves: tuple[str, str]
     readings: list[Reading]
     shares: list[float]  # rising
+    slow: int = 0
     short: bool = False
     full: bool = False
 
@@ -77,9 +78,9 @@ class Exchanges:
 
     def _judge_static(self) -> None:
         for exchange in self.all:
-            slow = sum(map(self._links.is_slow_route, exchange.readings))
-            exchange.short = slow == exchange.flows > 1
-            exchange.full = slow <= (1 - MOST) * exchange.flows
+            exchange.slow = sum(map(self._links.is_slow_route, exchange.readings))
+            exchange.short = exchange.slow == exchange.flows > 1
+            exchange.full = exchange.slow <= (1 - MOST) * exchange.flows
 
     def filled(self, exchange: Exchange) -> float:
         """Of what the design allows or, where it is not known, of the most that any two leaves carried."""
@@ -123,7 +124,11 @@ class Exchanges:
     def _cannot_be_collisions(self, short: Sequence[Exchange]) -> bool:
         if all(self._alike_and_uneven(each) for each in short):
             return True
-        return min(each.flows for each in short) > 2 and math.prod(map(self._luck, list(self.of))) < LUCK
+        lucks = [self._luck(leaf) for leaf, own in self.of.items() if any(each.flows > 1 for each in own)]
+        spared, others = [luck for luck in lucks if luck < 1], len(lucks) - 1
+        if min(each.flows for each in short) <= 2 or len(spared) < MOST * others:
+            return False
+        return math.prod(spared) * math.comb(others, len(spared)) < LUCK / len(lucks)
 
     def _alike_and_uneven(self, exchange: Exchange) -> bool:
         """Collisions leave some flows faster than others, or all at exactly a half, a third ..."""
@@ -132,8 +137,7 @@ class Exchanges:
 
     def _luck(self, leaf: str) -> float:
         """The chance that random routes would have spared the leaf's flows, as the real ones did."""
-        spared = (each for each in self.of[leaf] if not any(map(self._links.is_slow_route, each.readings)))
-        flows = max((each.flows for each in spared), default=0)
+        flows = max((each.flows for each in self.of[leaf] if not each.slow), default=0)
         uplinks = max(self._site.uplinks[leaf] or 0, flows)
         return math.prod(1 - taken / uplinks for taken in range(flows))
 
@@ -178,13 +182,14 @@ class Exchanges:
             "bad-uplink", summary, ACTION, leaf=leaf, figures=figures, trials=trials, evidence=(note,)
         )
 
-    def doubts(self, faulty_leaves: Collection[str]) -> Iterator[Verdict]:
+    def doubts(self, faulty_leaves: Collection[str], collides: bool = False) -> Iterator[Verdict]:
+        """Where flows collide all over the fabric, a few leaves are bound to be very unlucky."""
         leaves = [
             leaf
             for leaf in self.unexplained(faulty_leaves)
             if leaf not in faulty_leaves and all(map(self._plainly_short, self.of[leaf]))
         ]
-        if leaves:
+        if len(leaves) > collides * len(self.of) / 2:
             worst = min((each for leaf in leaves for each in self.of[leaf]), key=self.filled)
             doubt = (
                 f"Under load, {leaf_list(leaves)} carry as little as {self.filled(worst):.0%} of what their "

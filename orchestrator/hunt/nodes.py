@@ -18,6 +18,7 @@ from orchestrator.model import Finding, Settings, Verdict
 
 FEW_PEERS = 3  # with fewer like nodes, a node's GPUs are compared with each other as well
 MOST_PAIRINGS = 4
+FEW_RUNS = 8
 CONTROLS = 2
 SLOW_TWICE = 1.5 * SLOW
 ACTION = (
@@ -126,11 +127,23 @@ class Nodes:
                 split[self._hosts[host]].add(self._pairings[host])
             elif host not in self._with_slow_gpu and self._needs_rerun(host, least_suspicion):
                 booking.add(trials.alone(host))
+        self._book_controls(booking, trials)
         for kind, turns in split.items():
             spare = (h for h in kind.hosts if h in self._slow_nodes.cleared and h not in booking.hosts)
             for turn in sorted(turns) if not _switched(kind) else ():
                 for host in islice((host for host in spare if host not in self.out), CONTROLS):
                     self._book_pairs(host, turn, booking, trials)
+
+    def _book_controls(self, booking: Booking, trials: Trials) -> None:
+        """Among few nodes, the peers that a suspect is held against may have been lucky, so they run again too."""
+        for kind, reading in self._whole.items():
+            suspects = (
+                host for host in kind.hosts if self._slow_nodes.suspicion(host) > 0 and host in booking.hosts
+            )
+            if self._sticks[self._sort(reading)].readings < FEW_RUNS and any(suspects):
+                idle = (host for host in kind.hosts if host not in booking.hosts and host not in self.out)
+                for host in islice(idle, CONTROLS):
+                    booking.add(trials.alone(host))
 
     def _needs_rerun(self, host: str, least_suspicion: float) -> bool:
         if host in self._slow_nodes.open:

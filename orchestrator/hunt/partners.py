@@ -1,5 +1,6 @@
 """A partner for each NIC that is not settled yet."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
@@ -29,6 +30,7 @@ class Partners:
             if len(each.ports) == 2 and self._trials.gdr(each.lane) == each.trial.settings.gdr:
                 for end in self._open.intersection(links.ends(each)):
                     self._met[end].update(port for port in each.ports if port != end.port)
+        self._collided = {port for each in links.collided for port in each.ports}
         self._neighbours: dict[tuple[Lane, str | None], list[Port]] = defaultdict(list)
         self._place: dict[Port, int] = {}
         for port, lane in self._site.lane_of.items():
@@ -40,8 +42,12 @@ class Partners:
         self.crosses_leaves = False  # as far as is known, no booked trial needs the uplinks
 
     def book(self, ends: Iterable[End]) -> None:
-        ends = sorted(ends, key=lambda end: -min(self._links.suspicion(end), SHARED))
+        """Suspects choose first if there are cleared partners. If not, the others must clear each other."""
+        ends = sorted(ends, key=self._is_suspect)
         self._open = set(ends)
+        for end in filter(self._is_suspect, ends):
+            if self._free(end.port) and (partner := self._nearby(end, self._is_cleared)):
+                self._book_link(end, partner)
         waiting = [end for end in ends if self._free(end.port) and not self._book_nearby(end)]
         self._join_odd_ones([end for end in waiting if end.port not in self._tried])
         for end in waiting:
@@ -99,6 +105,7 @@ class Partners:
             or (None if blind else self._nearby(end, second))
             or (None if blind else self._nearby(end, self._links.is_likely_sound))
             or self._nearby(end, self._is_cleared, again=True)
+            or (None if blind or suspect else self._nearby(end, alike, again=True))
         )
         if partner:
             self._book_link(end, partner)
@@ -106,8 +113,9 @@ class Partners:
 
     def _book_link(self, end: End, partner: Port, loopback: bool = False) -> None:
         ports = [partner, end.port] if end.way == RECEIVES else [end.port, partner]
-        # Across leaves, routings take turns, so that a fault of either cannot pass for the port's.
-        static = len(set(map(self._site.leaf_of.get, ports))) > 1 and self._met[end].total() % 2 == 1
+        # A port that is slow across leaves tries both routings, so that a fault of either cannot pass for its own.
+        crossed = sum(each.crowd > 0 for each in self._links.slow.against(end))
+        static = len(set(map(self._site.leaf_of.get, ports))) > 1 and crossed == 2 == self._met[end].total()
         self._booking.add(
             self._trials.loopback(ports) if loopback else self._trials.link(ports, static), ports
         )
@@ -140,13 +148,13 @@ class Partners:
 
     def _book_far(self, end: End) -> None:
         """No partner on its leaf is free. Unless one will be, it takes one elsewhere, or one of its own NICs."""
-        met, links = self._met[end], self._links
+        met = self._met[end]
         near = [End(port, -end.way) for port in self._around(end.port) if port in self._usable]
         blind = met.total() >= MOST_BLIND
         if any(self._is_cleared(other) or not (blind or other.port in met) for other in near):
             return
         # A slow trial beside others may be a collision, so the next one has its leaves to itself.
-        apart = sum(not links.tells_of_ports(each) for each in links.slow.against(end) if each.crowd) > 1
+        apart = end.port in self._collided
         far = [port for port in self._far(end.port, apart) if self._free(port)]
         far.sort(key=met.__getitem__)
         sound = next((port for port in far if self._is_cleared(End(port, -end.way))), None)
@@ -161,14 +169,16 @@ class Partners:
         ):
             self._book_link(end, known)
 
+    def _has_room(self, leaf: str | None, apart: bool) -> bool:
+        room = 1 if apart else self._site.design_flows(leaf or "") or math.inf
+        return leaf not in self._undisturbed and self._leaving[leaf] < room
+
     def _far(self, port: Port, apart: bool) -> Iterator[Port]:
         lane, own = self._site.lane_of[port], self._site.leaf_of.get(port)
-        if own in self._undisturbed or (apart and self._leaving[own]):
+        if not self._has_room(own, apart):
             return
         leaves = (leaf for leaf in (*self._site.leaves_on[lane], None) if leaf != own)
-        calm = (
-            leaf for leaf in leaves if leaf not in self._undisturbed and not (apart and self._leaving[leaf])
-        )
+        calm = (leaf for leaf in leaves if self._has_room(leaf, apart))
         rows = (self._neighbours.get((lane, leaf), ()) for leaf in calm)
         yield from islice((other for row in rows for other in row if self._free(other)), 4 * REACH)
 

@@ -12,11 +12,14 @@ from orchestrator.hunt.site import Lane, Port, Site
 from orchestrator.model import Trial, bus_factor, round_of
 from orchestrator.results import Result
 
-LEAST_NOISE = 0.01
+LEAST_NOISE, MOST_NOISE_OF_FEW = 0.01, 0.03
 PRIOR_READINGS = 6  # the weight of a first guess at the noise, against the readings
 MAD_TO_SIGMA = 1.4826
 COLLISION, COLLISION_SIGMAS = 0.05, 4
-FEW_READINGS = 24
+FEW_READINGS, ENOUGH_FIRSTS = 24, 12
+SCATTER_READINGS = 200  # enough to know it
+LAUNCH_TO_SAMPLE = 1.3  # launches differ at least as much as the samples of one
+STANDS_OUT, STANDS_OUT_SIGMAS = 0.06, 5
 
 
 @dataclass(slots=True, eq=False)
@@ -36,8 +39,8 @@ class Reading:
 
     @property
     def scatter(self) -> float:
-        """Between its samples, as a share. The upper half tells, because dips spoil the lower."""
-        return (self.rate / self.samples[len(self.samples) // 2] - 1) * MAD_TO_SIGMA
+        """Between its samples, as a share."""
+        return _spread(self.samples) / self.rate
 
 
 def read(results: Iterable[Result], site: Site) -> list[Reading]:
@@ -87,6 +90,7 @@ class Yardstick:
     level: float  # GB/s
     noise: float  # between launches, as a share
     scatter: float  # between the samples of a launch
+    readings: int  # that it rests on
 
     def share(self, reading: Reading) -> float:
         return reading.rate / self.level
@@ -105,17 +109,43 @@ def yardstick(readings: Sequence[Reading], floor: float | None = None) -> Yardst
 
     Readings below the hardware's `floor` have a say only if there are no others.
     """
-    sound = [reading for reading in readings if reading.rate >= (floor or 0)] or readings
-    few = len(sound) < FEW_READINGS
-    scatter = median(reading.scatter for reading in sound)
+    fast = [reading for reading in readings if reading.rate >= (floor or 0)] or readings
+    sound = first if len(first := _first_of_each(fast)) >= ENOUGH_FIRSTS else fast
+    scatter = median(reading.scatter for reading in sound[:: 1 + len(sound) // SCATTER_READINGS])
     logs = sorted(math.log(reading.rate) for reading in sound)
-    guess = max(scatter, LEAST_NOISE)
-    centre, noise = logs[-1 if few else len(logs) * 85 // 100], guess
+    guess = max(LAUNCH_TO_SAMPLE * scatter, LEAST_NOISE)
+    # Among few readings, those of one slow part would pass for a wide spread.
+    most = max(1.5 * guess, MOST_NOISE_OF_FEW) if len(logs) < FEW_READINGS else math.inf
+    centre, noise, near = _start(logs, guess), guess, logs
     for _ in range(6):
         near = [value for value in logs if abs(value - centre) <= 3.5 * noise] or logs
-        centre = median(near)
-        spread = MAD_TO_SIGMA * median(abs(value - centre) for value in near)
-        free = len(near) - 1
-        blend = math.sqrt((PRIOR_READINGS * guess**2 + free * spread**2) / (PRIOR_READINGS + free))
-        noise = max(blend, LEAST_NOISE)
-    return Yardstick(math.exp(centre), noise, scatter)
+        centre, free = median(near), len(near) - 1
+        blend = math.sqrt((PRIOR_READINGS * guess**2 + free * _spread(near) ** 2) / (PRIOR_READINGS + free))
+        noise = max(min(blend, most), LEAST_NOISE, guess * (len(near) < 2 * FEW_READINGS))
+    # The centre of a few readings is uncertain itself.
+    return Yardstick(math.exp(centre), noise * math.sqrt(1 + 1 / len(near)), scatter, len(near))
+
+
+def _first_of_each(readings: Iterable[Reading]) -> list[Reading]:
+    """Retests are mostly of suspects, and would draw the yardstick towards them."""
+    seen: set[object] = set()
+    first = []
+    for reading in readings:
+        if seen.isdisjoint(parts := reading.ports or [(reading.trial.hosts, reading.trial.gpus)]):
+            first.append(reading)
+        seen.update(parts)
+    return first
+
+
+def _start(logs: Sequence[float], noise: float) -> float:
+    """A fast reading, but not the one that was fastest by luck."""
+    if len(logs) >= FEW_READINGS:
+        return logs[len(logs) * 85 // 100]
+    stands_out = len(logs) == 1 or logs[-1] - logs[-2] > max(STANDS_OUT, STANDS_OUT_SIGMAS * noise)
+    return logs[-1 if stands_out else -2]
+
+
+def _spread(values: Sequence[float]) -> float:
+    """A standard deviation that outliers do not move."""
+    centre = median(values)
+    return MAD_TO_SIGMA * median(abs(value - centre) for value in values) * (1 + 1 / len(values))

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 from functools import cached_property
+from itertools import islice
 from statistics import median
 
 from orchestrator.analysis.wording import counted, figure
@@ -17,7 +18,7 @@ from orchestrator.model import Finding, Verdict
 FEW_SLOW = 3  # a leaf with more slow routes than this has collisions, or too little capacity
 MANY_UPLINKS = 16  # with fewer, two routes often share one by chance
 MOST_RETRACES = 3  # rounds that a leaf with collisions spends on routes that were never slow alone
-ENOUGH_COVERED = 0.75
+FEW_MISSED = 0.25  # of a leaf's uplinks
 
 
 class Routes:
@@ -49,13 +50,11 @@ class Routes:
 
     @cached_property
     def collides(self) -> bool:
-        """One bad leaf makes trouble between itself and others. Collisions make it anywhere."""
-        troubled = [set(each.leaves) for each in self.surveys.all if not each.full and each.flows > 1]
-        return (
-            len(troubled) > 1
-            and not set.intersection(*troubled)
-            and 2 * len(troubled) > len(self.surveys.all)
-        )
+        """One bad cable slows two routes of an exchange, and one thin leaf only its own exchanges."""
+        troubled = [set(each.leaves) for each in self.surveys.all if not each.full and each.slow > 2]
+        if len(troubled) < 2 or 2 * len(troubled) <= len(self.surveys.all):
+            return False
+        return self._site.adaptive or not set.intersection(*troubled)  # adaptive trials find a thin leaf
 
     def _was_alone(self, route: Route) -> bool:
         return any(each.crowd == 1 for each in self._readings.get(route, ()))
@@ -98,14 +97,20 @@ class Routes:
                 if crossing.is_free(variation) and crossing.idle.issuperset(self._leaves(variation)):
                     crossing.idle.difference_update(self._leaves(variation))
                     booking.add(self._links.trials.route(variation, questions.RETRACE), variation)
-        starved = [] if self.collides and not self._site.resident else self.surveys.unexplained(faulty_leaves)
-        self._book_surveys(self._may_survey(starved), crossing, booking)
+        if not self._site.adaptive and (self._site.resident or not self.collides):
+            self._book_surveys(self._may_survey(self.surveys.unexplained(faulty_leaves)), crossing, booking)
+        if (
+            self._crowded
+        ):  # their retraces take several rounds, which other leaves' first surveys must not wait for
+            fresh = (leaf for leaf in crossing.idle if not self.surveys.of[leaf])
+            self._book_surveys(sorted(fresh, key=lambda leaf: self._turn(leaf, crossing)), crossing, booking)
         self.book_retraces(crossing, booking, faulty_leaves, thorough=False)
         accused = self._may_survey(
             [leaf for r in filter(self._has_third_leaf, proved) for leaf in self._leaves(r)]
         )
         gaps = sorted(filter(self._has_gaps, crossing.idle), key=lambda leaf: self._turn(leaf, crossing))
-        self._book_surveys(accused + gaps, crossing, booking)
+        self._book_surveys(accused, crossing, booking)
+        self._book_surveys(gaps, crossing, booking, only_gaps=not (self._site.one_way or self.collides))
 
     def _has_third_leaf(self, route: Route) -> bool:
         """Between just two leaves, every route takes an uplink of each, so no trial can tell them apart."""
@@ -118,27 +123,32 @@ class Routes:
     def _turn(self, leaf: str, crossing: Crossing) -> tuple[int, int, str]:
         return len(self.surveys.of[leaf]), -len(crossing.free[leaf]), leaf
 
-    def _has_gaps(self, leaf: str) -> bool:
-        """Whether some of its uplinks may have carried no flow yet. A second partner reaches most of those."""
-        site, turns = self._site, len(self.surveys.of[leaf])
-        ports = site.leaves[leaf]
-        slots = {
-            port: site.slot[port] % (site.uplinks[leaf] or len(ports) + site.slot[port]) for port in ports
-        }
-        covered = len({slots[port] for port in ports if self.surveys.crossed[port]}) / len(
-            set(slots.values())
-        )
-        if turns < 2:
-            return covered < (ENOUGH_COVERED if self.collides else 1) or site.one_way
-        return turns < load.MOST_TURNS and covered < 0.5
+    def _gaps(self, leaf: str) -> tuple[set[int], float]:
+        """Its uplinks that may have carried no flow yet, and their share of all."""
+        ports = self._site.leaves[leaf]
+        uplinks = {self._site.uplink(port, leaf) for port in ports}
+        gaps = uplinks - {self._site.uplink(port, leaf) for port in ports if self.surveys.crossed[port]}
+        return gaps, len(gaps) / len(uplinks)
 
-    def _book_surveys(self, wanting: list[str], crossing: Crossing, booking: Booking) -> None:
+    def _has_gaps(self, leaf: str) -> bool:
+        turns, missed = len(self.surveys.of[leaf]), self._gaps(leaf)[1]
+        if turns < 2:
+            return missed > (FEW_MISSED if self.collides else 0) or self._site.one_way
+        return turns < load.MOST_TURNS and missed > 0.5
+
+    def _book_surveys(
+        self, wanting: list[str], crossing: Crossing, booking: Booking, only_gaps: bool = False
+    ) -> None:
         for leaves in crossing.match(wanting, self.surveys.met):
             # Where trials go one way, each leaf sends in turn.
             sent = [sum(each.leaves[0] == leaf for each in self.surveys.of[leaf]) for leaf in leaves]
             ordered = leaves[::-1] if sent[0] > sent[1] else leaves
+            gaps = {leaf: self._gaps(leaf)[0] for leaf in leaves}
             for route in crossing.routes(ordered, self.surveys.crossed, self._site.design_flows(*leaves)):
-                booking.add(self._links.trials.route(route, questions.SURVEY), route)
+                if not only_gaps or any(
+                    self._site.uplink(port, leaf) in gaps[leaf] for port in route for leaf in leaves
+                ):
+                    booking.add(self._links.trials.route(route, questions.SURVEY), route)
 
     def _variations(self, route: Route, crossing: Crossing) -> Iterator[Route]:
         """Each port with a third leaf, then with another port of the same leaf, then the route once more."""
@@ -160,15 +170,14 @@ class Routes:
 
     def _stand_in(self, port: Port, candidates: list[Port]) -> Port | None:
         """On another leaf, the port in the same slot is likeliest to be reached over the same uplink."""
-        site = self._site
-        uplinks = site.uplinks[self._leaf[port]] or len(site.slot)
+        leaf = self._leaf[port]
 
         def same_uplink(other: Port) -> bool:
-            return (site.slot[other] - site.slot[port]) % uplinks == 0
+            return self._site.uplink(other, leaf) == self._site.uplink(port, leaf)
 
         return min(
             (other for other in candidates if other != port),
-            key=lambda other: same_uplink(other) == (self._leaf[other] == self._leaf[port]),
+            key=lambda other: same_uplink(other) == (self._leaf[other] == leaf),
             default=None,
         )
 
@@ -191,10 +200,18 @@ class Routes:
                 crossing.idle -= leaves
                 room = self._site.design_flows(*leaves) or len(routes)
                 count = 1 if self._was_alone(routes[0]) else max(1, min(len(routes) // 2, room // 4))
-                chosen = {port: route for route in reversed(routes[:count]) for port in route}
-                for route in routes[:count]:
-                    if all(chosen[port] == route for port in route):
-                        booking.add(self._links.trials.route(route, questions.RETRACE), route)
+                for route in islice(self._strangers(routes), count):
+                    booking.add(self._links.trials.route(route, questions.RETRACE), route)
+
+    def _strangers(self, routes: list[Route]) -> Iterator[Route]:
+        """Routes that share no port, and were not retraced together: those may be each other's collision."""
+        taken: set[Port | int] = set()
+        for route in routes:
+            rounds = (each.round for each in self._readings[route] if each.trial.purpose == questions.RETRACE)
+            marks: list[Port | int] = [*route, *rounds]
+            if taken.isdisjoint(marks):
+                taken.update(marks)
+                yield route
 
     def _best(self, route: Route) -> tuple[float, bool]:
         """Its best share, and whether a collision would give just that."""
@@ -204,15 +221,21 @@ class Routes:
 
     def _urgency(self, route: Route) -> tuple[bool, bool, int, float]:
         share, fits = self._best(route)
-        return not self._was_alone(route), fits, -len(self._readings[route]), share
+        bystander = share > load.PLAINLY_SHORT  # a bad uplink takes a little from all its leaf's flows
+        return (
+            not self._was_alone(route),
+            bystander or (fits and self.collides),
+            -len(self._readings[route]),
+            share,
+        )
 
     def _is_lead(self, route: Route, thorough: bool) -> bool:
         leaves = self._leaves(route)
         if self._was_alone(route) or (self._crowded.isdisjoint(leaves) and not self.collides):
             return True
         retraces, again = max(self._retraces[leaf] for leaf in leaves), len(self._readings[route]) > 1
-        if not self._best(route)[1]:
-            return again or retraces < MOST_RETRACES
+        if not (self.collides and self._best(route)[1]):
+            return retraces < MOST_RETRACES + again
         return thorough and retraces < (MOST_RETRACES if again else 1)
 
     # The verdict

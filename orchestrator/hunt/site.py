@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
 
+from orchestrator.config.hostlist import MAX_NODES
 from orchestrator.config.inventory import Inventory, Kind
 from orchestrator.model import EngineName
 
@@ -76,6 +77,10 @@ class Site:
             lane: list(dict.fromkeys(leaf_of[port] for port in ports if port in leaf_of))
             for lane, ports in self.lanes.items()
         }
+
+    def uplink(self, port: Port, leaf: str) -> int:
+        """The uplink of `leaf` that a route to the port is likeliest to take. It guides, and never judges."""
+        return self.slot[port] % (self.uplinks[leaf] or MAX_NODES)
 
     def design_flows(self, *leaves: str) -> int | None:
         """How many flows at full rate these leaves are built to exchange, if the inventory tells."""

@@ -15,7 +15,7 @@ OPERATION_S = 0.0025  # long enough that latency is about a hundredth of it
 LEAST_BYTES, MOST_BYTES = 2**19, 2**32
 USUAL_NIC_GBS = 12.0
 RING_BYTES_PER_NODE = 2**23
-ROWS, FLAP_ROWS = 3, 24  # of two samples each; 48 samples meet a flap that spoils one in ten
+ROWS, NODE_ROWS, FLAP_ROWS = 3, 6, 24  # of two samples each; 48 samples meet a flap that spoils one in ten
 ITERS, WARMUP = 4, 1
 FLAP_WATCH_S, PROBE_FLAP_WATCH_S = 3.0, 0.4
 GAUGE_SIZES, GAUGE_BUDGET_S = Sizes(2**18, 2**26, 4), 0.03
@@ -48,7 +48,7 @@ class Trials:
         settings = Settings(algo="Ring", nvlink=switched or None)
         trial = Trial("", "all_reduce", (host,), gpus, Sizes(1, 1), settings, ITERS, WARMUP, purpose)
         size = _size(rough_busbw(trial, kind, self._site.engine) if kind.gpu else 10 * USUAL_NIC_GBS)
-        return replace(trial, sizes=Sizes(min(size, 2**30), min(size, 2**30), samples=ROWS))
+        return replace(trial, sizes=Sizes(min(size, 2**30), min(size, 2**30), samples=NODE_ROWS))
 
     def link(self, ports: Sequence[Port], static: bool = False) -> Trial:
         """Many short samples, so that a flap shows."""
@@ -75,9 +75,10 @@ class Trials:
     def route(self, ports: Sequence[Port], purpose: str) -> Trial:
         """Static but for LOAD, so that it takes one path and a bad link on it shows in full."""
         adaptive = purpose == questions.LOAD if self._site.on_gpus else None
-        trial = self._network(ports, purpose, adaptive, self._flap_rows(self._site.lane_of[ports[0]].kind))
+        trial = self._network(ports, purpose, adaptive)
+        longer = self._flap_rows(self._site.lane_of[ports[0]].kind) // ROWS
         # These trials are each other's load, and must overlap though separate launches start apart.
-        return trial if self._site.resident else replace(trial, iters=ITERS * 3 // 2)
+        return replace(trial, iters=trial.iters * longer * (1 if self._site.resident else 2))
 
     def ring(self, ports: Sequence[Port], purpose: str, static: bool = False) -> Trial:
         trial = self._network(ports, purpose, False if static else self._adaptive)

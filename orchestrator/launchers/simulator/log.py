@@ -50,13 +50,15 @@ def settings(job: Job) -> Iterator[str]:
             yield info(job, job.hosts[0], f"{name} set by environment to {value}")
 
 
-def network(job: Job, host: str, nics: Sequence[str]) -> Iterator[str]:
+def network(job: Job, host: str, nics: Sequence[str], has_verbs: bool) -> Iterator[str]:
     """Without NICs, NCCL falls back to sockets."""
     if nics:
         found = " ".join(f"[{index}]{nic}:1/IB" for index, nic in enumerate(nics))
         yield info(job, host, f"NET/IB : Using {found} [RO]; OOB eth0:192.0.2.1<0>")
     elif not job.sockets:
-        yield info(job, host, "NET/IB : No device found.")
+        yield info(
+            job, host, "NET/IB : No device found." if has_verbs else "Failed to open libibverbs.so[.1]"
+        )
     yield info(job, host, f"Using network {'IB' if nics else 'Socket'}")
 
 

@@ -100,7 +100,9 @@ class _Round:
         yield from log.header(job, [(host, gpu) for host in job.hosts for gpu in job.gpus])
         yield from log.settings(job)
         for host in job.hosts if job.networked else ():
-            yield from log.network(job, host, self._nics(job, host))
+            yield from log.network(
+                job, host, self._nics(job, host), not self.faults.at("socket-fallback", host)
+            )
 
     def _channels(self, job: Job) -> Iterator[str]:
         for place, host in enumerate(job.hosts):

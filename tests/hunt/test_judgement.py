@@ -1,0 +1,211 @@
+"""What a hunt must not do: blame a sound part, or pass a cluster that it has not shown to be sound."""
+
+from dataclasses import replace
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from orchestrator import hunt
+from orchestrator.config.inventory import Inventory
+from orchestrator.model import TIMED_OUT, Step
+from tests.hunt.rehearsal import cluster, host, play, rehearse, result_of, simulate
+
+SLOW_NIC = {"cause": "slow-link", "host": host(1), "nic": "mlx5_0", "share": 0.5}
+shapes = st.fixed_dictionaries({
+    "nodes": st.integers(1, 20),
+    "nics": st.sampled_from([1, 2, 4]),
+    "per_leaf": st.sampled_from([0, 1, 2, 3, 4, 8]),
+    "rails": st.booleans(),
+    "uplinks": st.sampled_from(["all", 1, 2, None]),
+    "adaptive_routing": st.sampled_from([True, False, None]),
+    "noise": st.sampled_from([0.005, 0.01, 0.02, 0.04]),
+    "seed": st.integers(0, 1000),
+})  # fmt: skip
+
+
+@settings(max_examples=60, derandomize=True, deadline=None)
+@given(shapes, st.booleans())
+def test_a_healthy_cluster_of_any_shape_gets_no_finding(shape, quick):
+    assert rehearse(cluster(**shape), quick=quick).named == set()
+
+
+@settings(max_examples=40, derandomize=True, deadline=None)
+@given(shapes, st.sampled_from(["slow-link", "link-flap", "link-down"]))
+def test_a_bad_nic_never_passes_and_its_victims_are_never_blamed(shape, cause):
+    fault = {"cause": cause, "host": host(1), "nic": "mlx5_0"}
+    verdict = rehearse(cluster(**shape | {"nodes": shape["nodes"] + 1}, faults=[fault])).verdict
+    assert verdict.status != "pass"
+    assert {each.host for each in verdict.findings} <= {host(1)}
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [
+        {"nodes": 1},
+        {"nodes": 2},
+        {"nodes": 3},
+        {"nodes": 13},
+        {"per_leaf": 0},
+        {"per_leaf": 8},
+        {"per_leaf": 2, "rails": False},
+        {"uplinks": 1},
+        {"uplinks": None},
+        {"adaptive_routing": False},
+        {"nics": 0, "nic_gbps": None, "gpu": None},
+        {"gpus": 1, "nics": 1},
+        {"noise": 0.03},
+    ],
+    ids=str,
+)
+def test_a_healthy_cluster_passes(shape):
+    assert rehearse(cluster(**shape)).verdict.status == "pass"
+    quick = rehearse(cluster(**shape), quick=True)
+    assert quick.verdict.status == "pass"
+    assert len(quick.rounds) <= 3
+
+
+def test_rounds_do_not_grow_with_the_cluster():
+    assert len(rehearse(cluster(256, nics=1, per_leaf=16)).rounds) <= 7
+
+
+def test_unlike_nodes_are_compared_only_with_their_like():
+    data = cluster(faults=[SLOW_NIC]).model_dump(exclude_unset=True)
+    new, hosts = data["nodes"][0], data["nodes"][0]["hosts"]
+    old = new | {"hosts": hosts[8:], "gpu": "A100-SXM", "gpus": 4, "nic_gbps": 200}
+    hunted = rehearse(Inventory.model_validate(data | {"nodes": [new | {"hosts": hosts[:8]}, old]}))
+    assert [(each.cause, each.host) for each in hunted.verdict.findings] == [("slow-link", host(1))]
+    assert hunted.verdict.doubts == ()
+
+
+@pytest.mark.parametrize("nodes", [2, 16])
+@pytest.mark.parametrize("truth", [{"nic_gbps": 200}, {"gpu": "A100-SXM"}], ids=str)
+def test_a_cluster_that_is_slow_everywhere_neither_passes_nor_blames(nodes, truth):
+    verdict = rehearse(cluster(nodes, **truth), known=cluster(nodes)).verdict
+    assert verdict.status == "inconclusive"
+    assert "should give" in verdict.doubts[0]
+
+
+@pytest.mark.parametrize("cause", ["non-mpi-build", "missing-library"])
+def test_a_launch_that_fails_everywhere_blames_no_node_and_ends_at_once(cause):
+    hunted = rehearse(cluster(faults=[{"cause": cause}]))
+    assert (hunted.verdict.status, len(hunted.rounds)) == ("inconclusive", 1)
+    assert "No node is blamed" in hunted.verdict.doubts[0]
+
+
+def test_a_launcher_that_stops_working_in_mid_hunt_blames_no_node():
+    def measure(inventory, round_):
+        if round_.number < 3:
+            return simulate(inventory, round_)
+        return [result_of(trial, Step(TIMED_OUT, 1), "", inventory) for trial in round_.trials]
+
+    assert rehearse(cluster(), measure=measure).verdict.status == "inconclusive"
+
+
+def test_launches_that_fail_by_chance_blame_no_node():
+    def measure(inventory, round_):
+        results = simulate(inventory, round_)
+        flaky = results[round_.number :: 9] if round_.number < 3 else []
+        return [result_of(r.trial, Step(1, 1), "", inventory) if r in flaky else r for r in results]
+
+    verdict = rehearse(cluster(), measure=measure).verdict
+    assert verdict.status == "pass"
+    assert any("failed on nodes that worked" in note for note in verdict.advice)
+
+
+def test_rounds_that_are_slow_throughout_convict_nobody():
+    stormy = cluster(faults=[{"cause": "acs-iommu", "share": 0.6}])
+    one_dip = cluster(faults=[SLOW_NIC])
+
+    def measure(inventory, round_):
+        return simulate({2: one_dip, 3: stormy, 4: stormy}.get(round_.number, inventory), round_)
+
+    assert rehearse(cluster(), quick=True, measure=measure).named == set()
+
+
+def test_wrong_values_that_do_not_come_again_still_stand_in_the_way_of_a_pass():
+    corrupt = cluster(faults=[{"cause": "data-corruption", "host": host(2)}])
+    verdict = rehearse(
+        cluster(), measure=lambda sound, r: simulate(corrupt if r.number == 1 else sound, r)
+    ).verdict
+    assert (verdict.status, verdict.undecided) == ("inconclusive", (host(2),))
+
+
+def test_a_port_event_in_a_log_names_its_nic():
+    def measure(inventory, round_):
+        played = play(inventory, round_)
+        event = f"{host(3)}:1:1 [0] net_ib.cc:1 NCCL WARN NET/IB : mlx5_0:1 Got async event : port error\n"
+        return [
+            result_of(
+                trial,
+                played[trial.id].step,
+                played[trial.id].text
+                + event * (host(3) in trial.hosts and trial.settings.nics == ("mlx5_0",)),
+                inventory,
+            )
+            for trial in round_.trials
+        ]
+
+    assert rehearse(cluster(), measure=measure).named == {("link-flap", host(3), "mlx5_0", None, None)}
+
+
+def test_a_host_that_the_engine_saw_dead_is_named_and_left_out():
+    def measure(inventory, round_):
+        dead = Step(255, 1, (host(3),))
+        return [
+            result_of(each.trial, dead, "", inventory)
+            if round_.number > 1 and host(3) in each.trial.hosts
+            else each
+            for each in simulate(inventory, round_)
+        ]
+
+    hunted = rehearse(cluster(), measure=measure)
+    assert hunted.named == {("unresponsive", host(3), None, None, None)}
+    assert all(host(3) not in trial.hosts for round_ in hunted.rounds[2:] for trial in round_.trials)
+
+
+def test_two_nodes_of_one_nic_cannot_be_told_apart():
+    verdict = rehearse(cluster(2, nics=1, faults=[SLOW_NIC])).verdict
+    assert (verdict.status, verdict.undecided) == ("inconclusive", (host(1), host(2)))
+
+
+def test_two_leaves_cannot_be_told_apart():
+    fault = {"cause": "bad-uplink", "leaf": "leaf0a", "share": 0.4}
+    verdict = rehearse(cluster(8, uplinks=1, faults=[fault])).verdict
+    assert verdict.status == "inconclusive"
+    assert "leaf0a, leaf1a" in verdict.doubts[0]
+
+
+def test_without_a_map_a_slow_switch_does_not_drain_its_nodes():
+    truth = cluster(32, per_leaf=8, faults=[{"cause": "slow-switch", "leaf": "leaf1a", "share": 0.6}])
+    verdict = rehearse(truth, known=cluster(32, per_leaf=0)).verdict
+    assert verdict.status == "inconclusive"
+    assert verdict.undecided == tuple(map(host, range(9, 17)))
+    assert any("fabric.leaves" in note for note in verdict.advice)
+
+
+def test_the_sites_service_levels_carry_the_contrast():
+    data = cluster(faults=[{"cause": "adaptive-routing-fault", "from_nodes": 10}]).model_dump(
+        exclude_unset=True
+    )
+    data["fabric"]["service_levels"] = {"adaptive": 1, "static": 0}
+    hunted = rehearse(Inventory.model_validate(data))
+    assert [each.cause for each in hunted.verdict.findings] == ["adaptive-routing-fault"]
+    levels = {each.settings.get("NCCL_IB_SL") for r in hunted.results for each in r.log.transports.values()}
+    assert {"0", "1"} <= levels
+
+
+def test_an_unfinished_hunt_never_passes_and_goes_on_as_it_would_have():
+    inventory = cluster()
+    hunted, done = rehearse(inventory), 0
+    for round_ in hunted.rounds:
+        assert hunt.conclude(inventory, "nccl-tests", False, hunted.results[:done]).status == "inconclusive"
+        assert hunt.next_round(inventory, "nccl-tests", False, hunted.results[:done]) == round_
+        done += len(round_.trials)
+
+
+def test_a_log_that_cannot_prove_its_transport_stands_in_the_way_of_a_pass():
+    def measure(inventory, round_):
+        return [replace(each, unverified="the data was not checked") for each in simulate(inventory, round_)]
+
+    assert rehearse(cluster(), measure=measure).verdict.status == "inconclusive"
