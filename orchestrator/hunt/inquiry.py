@@ -20,8 +20,7 @@ from orchestrator.model import EngineName, Round, Trial, Verdict, trial_id
 from orchestrator.plan.timing import timeout_s
 from orchestrator.results import Result
 
-QUICK_HEALTHY_ROUNDS, QUICK_ROUNDS = 3, 5
-MOST_ROUNDS, MOST_RESIDENT_ROUNDS = 12, 24
+QUICK_HEALTHY_ROUNDS, QUICK_ROUNDS, MOST_ROUNDS = 3, 5, 12
 
 
 class Inquiry:
@@ -37,7 +36,8 @@ class Inquiry:
 
     def next_round(self) -> Round | None:
         site, number = self._site, self._number
-        most = QUICK_ROUNDS if site.quick else MOST_RESIDENT_ROUNDS if site.resident else MOST_ROUNDS
+        # Trials that go one way take two rounds to test a link, and a resident probe's rounds are cheap.
+        most = QUICK_ROUNDS * (1 + site.one_way) if site.quick else MOST_ROUNDS * (1 + site.resident)
         if number > most or not (booked := self._book()):
             return None
         trials = tuple(replace(trial, id=trial_id(number, index)) for index, trial in enumerate(booked, 1))
