@@ -1,5 +1,6 @@
 """Finding logs, and reading one as a stream."""
 
+import gc
 import gzip
 import os
 import re
@@ -8,18 +9,16 @@ import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from io import BufferedIOBase, BufferedReader, FileIO
-from itertools import chain
 from pathlib import Path
 from typing import cast
 
 from orchestrator.errors import InputError
-from orchestrator.logs.json_output import is_json_output, read_json
+from orchestrator.logs.json_output import json_start, read_json
 from orchestrator.logs.records import Log, Unread
 from orchestrator.logs.text import TextReader
 
 _BLOCK = 1 << 16
 _LONGEST_LINE = 1 << 20
-_COLOUR = re.compile(r"\x1b\[[\d;?]*[A-Za-z]")
 _NO_LOG = re.compile(
     r"^\.|^report\.|\.(?:csv|tsv|sh|sbatch|slurm|pkl|pyc?|ya?ml|toml|xml|html|lock|tmp|conf|npy|parquet|xlsx?"
     r"|png|jpe?g|gif|svg|pdf|so|o)$",
@@ -29,7 +28,8 @@ _NO_LOG = re.compile(
 
 def read_log(path: Path) -> Log:
     """Reads text, gzip or the JSON of -J. `-` is standard input."""
-    file = str(path)
+    file, collecting = str(path), gc.isenabled()
+    gc.disable()  # a large job's log makes objects by the 100,000, none of them garbage
     try:
         with _open(file) as stream:
             return _read(file, _blocks(stream))
@@ -37,6 +37,9 @@ def read_log(path: Path) -> Log:
         raise InputError(f"{file}: not a sound gzip file ({error}). Check it with `gzip -t`.") from error
     except OSError as error:
         raise InputError(f"{file}: cannot be read: {error.strerror or error}.") from error
+    finally:
+        if collecting:
+            gc.enable()
 
 
 def _open(file: str) -> AbstractContextManager[BufferedIOBase]:
@@ -61,14 +64,15 @@ def _blocks(stream: BufferedIOBase) -> Iterator[str]:
 def _read(file: str, blocks: Iterator[str]) -> Log:
     reader, binary = TextReader(file), False
     try:
-        first = next(blocks, "")
-        if is_json_output(first):
-            return read_json(file, first + "".join(blocks))
-        for block in chain([first], blocks):
+        for block in blocks:
             binary = binary or "\0" in block.strip("\0")
-            if "\x1b" in block:
-                block = _COLOUR.sub("", block)
-            reader.feed(block.replace("\xa0", " ").replace("\t", " "))
+            if "{" in block and not reader.runs.drafts and (start := json_start(block)) is not None:
+                first_line = reader.number + block.count("\n", 0, start) + 1
+                reader.feed(block[:start])
+                block = block[start:]
+                if not reader.runs.drafts:  # after a run's text, its JSON would only say the same again
+                    return read_json(file, block + "".join(blocks), first_line)
+            reader.feed(block)
     except EOFError:
         reader.log.unread.append(Unread(reader.number + 1, "the gzip file breaks off here"))
     log = reader.finish()
@@ -115,4 +119,4 @@ def _is_other_json(folder: Path, name: str) -> bool:
     if not name.endswith(".json"):
         return False
     with (folder / name).open(encoding="utf-8-sig", errors="replace") as stream:
-        return not is_json_output(stream.read(_BLOCK))
+        return json_start(stream.read(_BLOCK)) is None

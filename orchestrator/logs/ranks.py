@@ -25,7 +25,7 @@ def to_ranks(cells: Sequence[Cells]) -> list[Rank]:
     rank, group, pid, host, device, bus, name = zip(*cells, strict=True)
     columns = (
         map(integer, rank), map(integer, group), [each or None for each in host], map(integer, device),
-        bus, map(_gpu_name, name), map(integer, pid),
+        bus, map(_gpu_name, name), [int(each) if each else None for each in pid],
     )  # fmt: skip
     return sorted(map(_new_rank, zip(*columns, strict=True)), key=itemgetter(0))
 

@@ -68,7 +68,7 @@ class _Columns:
 def _array(cells: list[Any], kind: str | None) -> Any:
     if kind is None:
         lacking = cells[:1] == [None] and cells.count(None) == len(cells)  # most logs lack most columns
-        return np.full(len(cells), np.nan) if lacking else np.array(cells, dtype=float)
+        return np.full(len(cells), np.nan) if lacking else np.fromiter(cells, float, len(cells))
     if kind in ("int64", "Int64", "bool"):
         with suppress(TypeError):  # a None
             return np.fromiter(cells, kind.lower(), len(cells))

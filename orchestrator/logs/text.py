@@ -18,6 +18,7 @@ from orchestrator.logs.runs import Draft, Runs, Stage, collective_of, nccl_versi
 from orchestrator.logs.torn import ROW_START
 from orchestrator.logs.transports import INFO, Host, Line
 
+_COLOUR = re.compile(r"\x1b\[[\d;?]*[A-Za-z]")
 _ORIGIN = re.compile(
     r"(?:\[[\d :.T-]{8,40}\] ?)?(?<![\w.-])([\w.-]{1,255}+):(\d++):\d++ \[-?\d++\]", re.ASCII
 )
@@ -45,6 +46,9 @@ class TextReader:
 
     def feed(self, text: str) -> None:
         """Takes whole lines. They keep their endings, since a last line without one may have been cut."""
+        if "\x1b" in text:
+            text = _COLOUR.sub("", text)
+        text = text.replace("\xa0", " ").replace("\t", " ")
         row, rank, has_debug = self.rows.whole, RANK.search, " NCCL " in text
         for self.number, line in enumerate(text.splitlines(keepends=True), self.number + 1):  # noqa: B020
             if (has_debug and " NCCL " in line and self._debug(line)) or row(line):

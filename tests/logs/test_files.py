@@ -113,3 +113,25 @@ def test_an_unnamed_collective_is_narrowed_down(data, name, expected):
 def test_reading_logs_needs_no_pandas():
     code = "import sys, orchestrator.logs.export; print({'pandas', 'numpy', 'pydantic'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+@pytest.mark.parametrize(
+    ("form", "runs", "unread"),
+    [
+        ("# job 12\nJSON", 1, 0),
+        ("My run:\n```json\nJSON\n```\nAny ideas, anyone?\n", 1, 0),
+        ("JSONJSON", 2, 0),
+        ("JSON\n# nThread 1 nGpus 1\n", 1, 1),
+    ],
+    ids=["after a comment", "in a fence", "twice", "before text"],
+)
+def test_json_is_found_amid_other_text(read, data, form, runs, unread):
+    file = data / "gpu-runs/per_iter.json"
+    log = read(form.replace("JSON", file.read_text().strip()))
+    assert [run.rows for run in log.runs] == [read_log(file).runs[0].rows] * runs
+    assert len(log.unread) == unread
+
+
+def test_json_after_its_own_text_is_not_a_second_run(read, data):
+    text = (data / "gpu-runs/per_iter_timestamps.log").read_text()
+    assert read(text + (data / "gpu-runs/per_iter.json").read_text()).runs == read(text).runs
