@@ -24,6 +24,9 @@ class Flaw:
     nics: tuple[str, ...] = ()
 
 
+WRONG_DATA = Flaw("wrong-data", "the data check found wrong values")
+
+
 @dataclass(frozen=True, slots=True)
 class Result:
     trial: Trial
@@ -54,7 +57,16 @@ class Result:
 
     def name(self, host: str) -> str:
         """The inventory's name for a host that the log names."""
-        return self.names.get(host) or self.names.get(host.partition(".")[0], host)
+        return look_up(host, self.names)
+
+
+def known_names(hosts: Sequence[str]) -> dict[str, str]:
+    """Each host under its own name and under its short one."""
+    return {host.partition(".")[0]: host for host in hosts} | {host: host for host in hosts}
+
+
+def look_up(host: str, names: Mapping[str, str]) -> str:
+    return names.get(host) or names.get(host.partition(".")[0], host)
 
 
 def read_results(run: Run) -> list[Result]:
@@ -83,14 +95,13 @@ def prove(trial: Trial, step: Step, log: Log, inventory: Inventory | None = None
 
 
 def _inventory_names(trial: Trial, log: Log, one_machine: bool) -> dict[str, str]:
-    by_name = {host.partition(".")[0]: host for host in trial.hosts} | {host: host for host in trial.hosts}
     ranks = log.runs[0].ranks if len(log.runs) == 1 and not (one_machine and len(trial.hosts) > 1) else ()
     by_place = {
         rank.host: trial.hosts[rank.rank // len(trial.gpus)]
         for rank in ranks
         if rank.host and rank.rank < trial.ranks
     }
-    return by_place | by_name
+    return by_place | known_names(trial.hosts)
 
 
 def _bad_ending(result: Result) -> Flaw | None:
@@ -98,7 +109,7 @@ def _bad_ending(result: Result) -> Flaw | None:
     if step.unreachable:
         return Flaw("unreachable", f"{fold(step.unreachable)} did not respond", step.unreachable)
     if any(run.wrong_data for run in log.runs):
-        return Flaw("wrong-data", "the data check found wrong values")
+        return WRONG_DATA
     if step.timed_out:
         return Flaw("timeout", "it was still running at its time limit")
     if step.exit_code:
@@ -152,7 +163,7 @@ def _missing_rows(log: Log) -> Flaw | None:
     if not log.runs[0].complete:
         return Flaw("no-rows", "its output ends before the footer")
     if log.unread:
-        return Flaw("no-rows", f"line {log.unread[0][0]} of its log cannot be read")
+        return Flaw("no-rows", f"line {log.unread[0].line_number} of its log cannot be read")
     return None
 
 
@@ -216,11 +227,8 @@ def _unproven(trial: Trial, run: LogRun, transports: Mapping[str, Transport]) ->
     if all(row.wrong is None for row in run.rows):
         return "the data was not checked"
     if _over_network(trial):
-        return (
-            None
-            if any(each.networks for each in transports.values())
-            else "the log shows no network transport"
-        )
+        shown = any(each.networks for each in transports.values())
+        return None if shown else "the log shows no network transport"
     if trial.settings.nvlink and not any(each.p2p for each in transports.values()):
         return "the log shows no GPU-to-GPU transport"
     if trial.settings.nvlink is False and not any(each.shm for each in transports.values()):

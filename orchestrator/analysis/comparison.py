@@ -1,5 +1,6 @@
 """What changed between two sets of measurements, beyond their noise."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from math import log
@@ -8,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from orchestrator.analysis.confirmation import FEW_TRIALS
+from orchestrator.analysis.grades import SIGMAS_PER_MAD
 from orchestrator.analysis.measurements import Cell, Measurement
 from orchestrator.config.hostlist import fold
 
@@ -28,9 +30,8 @@ class Changes:
     """`change` is the relative change in speed, so it is negative for a longer latency."""
 
     cells: pd.DataFrame  # verdict: regressed, improved, same, or unconfirmed for one trial's lone dip
-    nodes: (
-        pd.DataFrame
-    )  # the node sets that moved against the others: regressed, improved, unconfirmed or failed
+    nodes: pd.DataFrame  # sets that moved against the others: regressed, improved, unconfirmed or failed
+    in_both: frozenset[Cell]  # the cells of either side that have a match in the other
     only_old: tuple[str, ...]
     only_new: tuple[str, ...]
 
@@ -40,7 +41,7 @@ class Changes:
 
 
 def changes(old: Sequence[Measurement], new: Sequence[Measurement]) -> Changes:
-    keys = {cell: _key(cell) for cell in {each.cell for each in (*old, *new)}}
+    keys = _keys(old, new)
     before, after = (dict.fromkeys(keys[each.cell] for each in side) for side in (old, new))
     common = [cell for cell in before if cell in after]
     numbers = {cell: number for number, cell in enumerate(common)}
@@ -52,14 +53,27 @@ def changes(old: Sequence[Measurement], new: Sequence[Measurement]) -> Changes:
     return Changes(
         _cells(was, now, pairs, common),
         nodes,
+        frozenset(of_cell),
         tuple(str(cell) for cell in before if cell not in after),
         tuple(str(cell) for cell in after if cell not in before),
     )
 
 
-def _key(cell: Cell) -> Cell:
-    """The site's settings are what a comparison is often about, so they do not keep cells apart."""
-    return cell._replace(site="")
+def _keys(old: Sequence[Measurement], new: Sequence[Measurement]) -> dict[Cell, Cell]:
+    """Cells with one key are one test. Settings are what a comparison is often about, so the site's do not count.
+
+    Nor do a loose log's transports and variables, if each side has that test in only one form.
+    """
+    keys = {cell: cell._replace(site="") for cell in {each.cell for each in (*old, *new)}}
+    loose = {each.cell for each in (*old, *new) if not each.origin.planned}
+    forms: dict[Cell, tuple[set[Cell], set[Cell]]] = defaultdict(lambda: (set(), set()))
+    for index, side in enumerate((old, new)):
+        for cell in {each.cell for each in side}:
+            forms[keys[cell]._replace(gdr="", nvlink="", env="")][index].add(cell)
+    for before, after in forms.values():
+        if len(before) == len(after) == 1 and before | after <= loose:
+            keys[after.pop()] = keys[before.pop()]
+    return keys
 
 
 def _largest_common_sizes(
@@ -95,7 +109,7 @@ def _paired(was: pd.DataFrame, now: pd.DataFrame, cells: list[Cell]) -> pd.DataF
     pairs["change"] = pairs["median_new"] - pairs["median_old"]
     by_test = pairs.groupby(_TEST)["change"]
     pairs["own"] = pairs["change"] - by_test.transform("median")
-    scatter = (1.4826 * pairs["own"].abs()).where(by_test.transform("size") > 3)
+    scatter = (SIGMAS_PER_MAD * pairs["own"].abs()).where(by_test.transform("size") > 3)
     repeats = np.hypot(pairs["std_old"], pairs["std_new"])
     by_metric = pairs.assign(scatter=scatter, repeats=repeats).groupby("metric")[["scatter", "repeats"]]
     pairs["noise"] = by_metric.transform("median").max(axis=1).fillna(0)
@@ -122,11 +136,9 @@ def _cells(was: pd.DataFrame, now: pd.DataFrame, pairs: pd.DataFrame, cells: lis
     table = _side_by_side(before, after)
     by_test = pairs.groupby(_TEST)
     # Of two node sets, the one that moved less speaks for the cell; the other is a matter of nodes.
-    quartiles = (
-        by_test["change"].quantile(0.5, interpolation="higher"),
-        by_test["change"].quantile(0.5, interpolation="lower"),
-    )
-    paired = quartiles[0].where(quartiles[0].abs() < quartiles[1].abs(), quartiles[1])
+    high = by_test["change"].quantile(0.5, interpolation="higher")
+    low = by_test["change"].quantile(0.5, interpolation="lower")
+    paired = high.where(high.abs() < low.abs(), low)
     table["change"] = paired.reindex(table.index).fillna(table["median_new"] - table["median_old"])
     table["noise"] = by_test["noise"].first().reindex(table.index).fillna(0)
     table = table.reset_index()

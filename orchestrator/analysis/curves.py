@@ -78,6 +78,11 @@ def curve_of(rows: Iterable[Row], ranks: int, host_memory: bool = False) -> Curv
     return Curve(points, plateau, reached, latency_us, _dips(points), limit, settled)
 
 
+def with_transfer_times(rows: Iterable[Row]) -> list[Row]:
+    """For a log whose time columns hold CPU time (-C 1). A bandwidth printed as 0.0x is too coarse to tell."""
+    return [row._replace(time_us=row.size_bytes / row.algbw / 1000) for row in rows if row.algbw >= 0.1]
+
+
 def _points(rows: Iterable[Row]) -> tuple[Point, ...]:
     by_size: dict[int, list[Row]] = {}
     for row in rows:

@@ -26,6 +26,7 @@ LONG_RING_NODES = 32
 LONG_RING_SHARE = 0.95
 OWN_CHOICE_SHARE = 0.85  # across nodes, NCCL may give up bandwidth for a tree's latency
 ALLTOALL_NIC_SHARE = 0.6
+ALONE_SHARE = NVLINK_RING_SHARE[0] / NVLS_SHARE  # of a node's own figure, which NVLS may have flattered
 MPI_RING_SHARE = 0.7
 MPI_OTHER_SHARE = 0.5
 MPI_SURE_GBS = 0.25  # beyond this, the CPUs may be the limit of a host-memory figure
@@ -42,6 +43,7 @@ class Case(NamedTuple):
     host_memory: bool = False
     uplink_share: float = 1  # of the NICs' rate, what the leaves' uplinks allow
     contended: bool = False  # flows may collide by design
+    alone_gbs: float | None = None  # what the slowest of the nodes gave by itself, with these GPUs
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,7 +82,10 @@ def expect(case: Case) -> Expected:
     elif len(case.gpus) == 1:
         expected = _network(case)
     else:
-        expected = _lesser(_inside(case), _network(case))
+        network = _network(case)
+        expected = _lesser(_inside(case), network)
+        if expected.low is None and case.settings.nvlink is not False:
+            expected = _with_measured_inside(expected, network, case.alone_gbs)
     return _for_settings(expected, case)
 
 
@@ -187,6 +192,22 @@ def _lesser(inside: Expected, network: Expected) -> Expected:
     )
 
 
+def _with_measured_inside(expected: Expected, network: Expected, alone_gbs: float | None) -> Expected:
+    """Nodes that are fast alone answer for their NICs. Slower ones may share PCIe with them, and so do not."""
+    if not (alone_gbs and network.low):
+        return expected
+    if alone_gbs < min(dict(network.ceilings)["NICs"], max(PCIE_X16_GBS.values())):
+        return expected
+    inside = alone_gbs * ALONE_SHARE
+    measured = f"{figure(alone_gbs)}, as measured on each node alone, x {ALONE_SHARE:.2f}"
+    return replace(
+        expected,
+        low=min(inside, network.low),
+        bottleneck=network.bottleneck,
+        arithmetic=f"the lesser of: {measured}; and: {network.arithmetic}",
+    )
+
+
 def _for_settings(expected: Expected, case: Case) -> Expected:
     settings = case.settings
     like_a_ring = ["ring", "nvls"] if case.nodes == 1 and len(case.gpus) >= 8 else ["ring"]
@@ -195,7 +216,7 @@ def _for_settings(expected: Expected, case: Case) -> Expected:
         f"algorithm {settings.algo}": settings.algo and settings.algo.lower() not in like_a_ring,
         f"protocol {settings.proto}": settings.proto and settings.proto.lower() != "simple",
         "a set number of channels": settings.channels,
-        "transfers without GDR": settings.gdr is False,
+        "transfers without GDR": settings.gdr is False and case.nodes > 1,
         "flows that may collide by design": case.contended,
     }
     reason = next((what for what, applies in unknowns.items() if applies), None)

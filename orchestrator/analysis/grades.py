@@ -13,6 +13,7 @@ from orchestrator.analysis.wording import figure
 PEER_TOLERANCE = 0.10
 HOST_MEMORY_PEER_TOLERANCE = 0.30  # CPUs are shared with the rest of the system
 NOISE_WIDTHS = 5
+SIGMAS_PER_MAD = 1.4826  # a normal distribution's standard deviation over its median absolute deviation
 WIDEST_TOLERANCE = 0.45
 SCALE_TOLERANCE = 0.25  # a ring is designed to keep its busbw at any scale
 GDR_MARGIN = 1.15  # GDR off must beat GDR on by this much
@@ -55,6 +56,14 @@ def twins(measured: Sequence[Measurement], switch: str, value: str) -> dict[Meas
     return {each: median(like) for each, like in found if like and getattr(each.cell, switch) != value}
 
 
+def like_trials(measured: Iterable[Measurement]) -> list[list[Measurement]]:
+    """Groups of trials that should all give one figure."""
+    groups = defaultdict(list)
+    for each in filter(_comparable, measured):
+        groups[_likeness(each)].append(each)
+    return list(groups.values())
+
+
 def noise(groups: Iterable[Sequence[float]]) -> float:
     """The relative spread within groups of like figures, which a slow minority does not widen."""
     deviations = [
@@ -63,7 +72,7 @@ def noise(groups: Iterable[Sequence[float]]) -> float:
         if len(values) > 3 and (middle := median(values))
         for value in values
     ]
-    return 1.4826 * median(deviations) if deviations else 0
+    return SIGMAS_PER_MAD * median(deviations) if deviations else 0
 
 
 def _grade(each: Measurement, others: Iterable[Bar | None], without_gdr: float | None) -> Grade:
@@ -93,18 +102,16 @@ def _hardware_bar(curve: Curve, expected: Expected) -> Bar | None:
 
 
 def _peer_bars(measured: Sequence[Measurement]) -> Iterator[tuple[Measurement, Bar]]:
-    groups = defaultdict(list)
-    for each in filter(_comparable, measured):
-        groups[_likeness(each)].append(each)
-    plateaus = {key: [each.plateau for each in like] for key, like in groups.items()}
-    usual_noise = noise(plateaus.values())
-    for key, like in groups.items():
+    groups = like_trials(measured)
+    figures = [[each.plateau for each in like] for like in groups]
+    usual_noise = noise(figures)
+    for like, plateaus in zip(groups, figures, strict=True):
         if len({(each.hosts, each.gpus) for each in like}) < 2:
             continue
         least = HOST_MEMORY_PEER_TOLERANCE if like[0].origin.host_memory else PEER_TOLERANCE
-        own_noise = noise([plateaus[key]]) if len(like) >= 8 else 0
+        own_noise = noise([plateaus]) if len(like) >= 8 else 0
         tolerance = min(max(least, NOISE_WIDTHS * max(usual_noise, own_noise)), WIDEST_TOLERANCE)
-        normal = median_high(plateaus[key])
+        normal = median_high(plateaus)
         yield from ((each, Bar("like trials", normal, normal * (1 - tolerance))) for each in like)
 
 

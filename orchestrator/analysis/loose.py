@@ -10,6 +10,7 @@ from orchestrator.analysis.measurements import (
     UNKNOWN,
     Measurement,
     Origin,
+    Variables,
     site_variables,
     switches_in,
 )
@@ -20,7 +21,7 @@ from orchestrator.errors import InputError
 from orchestrator.logs import Log, LogRun
 from orchestrator.logs.table import possible_collectives
 from orchestrator.model import Settings, Sizes, Step, Trial
-from orchestrator.results import Flaw, Result, prove
+from orchestrator.results import WRONG_DATA, Flaw, Result, known_names, look_up, prove
 
 # These have a column of their own.
 _SWITCHES = ("NCCL_ALGO", "NCCL_PROTO", "NCCL_NET_GDR_LEVEL", "NCCL_P2P_DISABLE", "NCCL_IB_ADAPTIVE_ROUTING")
@@ -40,8 +41,7 @@ def of_logs(
 class _Reader:
     def __init__(self, inventory: Inventory | None, collective: str | None) -> None:
         self._inventory, self._collective = inventory, collective
-        hosts = inventory.hosts if inventory else ()
-        self._names = {host.partition(".")[0]: host for host in hosts} | {host: host for host in hosts}
+        self._names = known_names(inventory.hosts if inventory else ())
         self._origin, self._seen_kind = cache(self._new_origin), cache(self._new_kind)
 
     def planned(self, log: Log) -> Measurement:
@@ -58,12 +58,14 @@ class _Reader:
         runs = log.runs or [LogRun()]
         for number, run in enumerate(runs, 1):
             name = _file_name(log) + (f"#{number}" if len(runs) > 1 else "")
-            names = {host: self._name(host) for host in (*run.hosts, *log.transports)}
+            names = {host: look_up(host, self._names) for host in (*run.hosts, *log.transports)}
             trial = self._trial(name, run, log, tuple(names[host] for host in run.hosts))
             flaw = _flaw(run, log)
             unverified = None if flaw else _unproven(run, log)
             result = Result(trial, Step(0, 0), replace(log, runs=[run]), names, flaw, unverified)
-            yield replace(self._measure(name, result, run, planned=False), obscure=_obscure(run, log))
+            inferred = not (run.collective or self._collective) and trial.collective != UNKNOWN
+            measurement = self._measure(name, result, run, planned=False)
+            yield replace(measurement, obscure=_obscure(run, log), collective_inferred=inferred)
 
     def _measure(self, name: str, result: Result, run: LogRun, planned: bool) -> Measurement:
         trial, log = result.trial, result.log
@@ -76,13 +78,8 @@ class _Reader:
             route = Route(contended=trial.collective == "alltoall" and len(trial.hosts) > 2)
         return Measurement(name, result, self._kind(trial, run), origin, route)
 
-    def _new_origin(
-        self, engine: str, simulated: bool, variables: tuple[tuple[str, str], ...], planned: bool
-    ) -> Origin:
+    def _new_origin(self, engine: str, simulated: bool, variables: Variables, planned: bool) -> Origin:
         return Origin(engine, simulated, self._inventory, None, variables, planned)
-
-    def _name(self, host: str) -> str:
-        return self._names.get(host) or self._names.get(host.partition(".")[0], host)
 
     def _lists(self, hosts: tuple[str, ...]) -> bool:
         return bool(self._inventory and hosts and self._inventory.kinds_by_host.keys() >= set(hosts))
@@ -162,7 +159,7 @@ def _obscure(run: LogRun, log: Log) -> str | None:
 
 def _flaw(run: LogRun, log: Log) -> Flaw | None:
     if run.wrong_data:
-        return Flaw("wrong-data", "the data check found wrong values")
+        return WRONG_DATA
     if any(cause.cause == "non-mpi-build" for cause in log.causes):
         return Flaw("wrong-ranks", "its ranks each ran alone")
     if not run.complete and (log.first_error or any(cause.fatal for cause in log.causes)):

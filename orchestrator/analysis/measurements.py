@@ -1,6 +1,6 @@
 """A result with all that it takes to judge it, whether it came from a run folder or a loose log."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from itertools import groupby
@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 from zlib import crc32
 
-from orchestrator.analysis.curves import Curve, curve_of
+from orchestrator.analysis.curves import Curve, curve_of, with_transfer_times
 from orchestrator.analysis.expected import RINGS, Case, Expected, expect
 from orchestrator.analysis.uplinks import Route, Uplinks
 from orchestrator.analysis.wording import counted
@@ -79,6 +79,11 @@ class Cell(NamedTuple):
     env: str
 
     @property
+    def platform(self) -> tuple[str, ...]:
+        """What it was measured on and with. A report keeps platforms apart."""
+        return tuple(getattr(self, name) for name in PLATFORM)
+
+    @property
     def switches(self) -> str:
         named = (f"{name} {value}" for name in SWITCHES[:-1] if (value := getattr(self, name)))
         return ", ".join(filter(None, (*named, self.env)))
@@ -89,6 +94,7 @@ class Cell(NamedTuple):
         return f"{self.collective}{scale}" + (f" ({self.switches})" if self.switches else "")
 
 
+PLATFORM = Cell._fields[: Cell._fields.index("collective")]
 SWITCHES = Cell._fields[Cell._fields.index("gdr") :]
 
 
@@ -100,6 +106,8 @@ class Measurement:
     origin: Origin
     route: Route = field(default_factory=Route)
     obscure: str | None = None  # why its figure cannot be held against any other
+    collective_inferred: bool = False  # neither its log nor the user named it
+    alone_gbs: float | None = None  # what the slowest of its nodes gave by itself
 
     @property
     def hosts(self) -> tuple[str, ...]:
@@ -126,8 +134,12 @@ class Measurement:
     @cached_property
     def curve(self) -> Curve | None:
         trial = self.result.trial
-        idle = trial.ranks == 1 and trial.collective != "host_to_gpu"
-        return None if idle else curve_of(self.result.rows, trial.ranks, self.origin.host_memory)
+        if trial.ranks == 1 and trial.collective != "host_to_gpu":
+            return None
+        rows = self.result.rows
+        if rows and self.result.log.runs[0].cpu_time:
+            rows = with_transfer_times(rows)
+        return curve_of(rows, trial.ranks, self.origin.host_memory)
 
     @property
     def plateau(self) -> float:
@@ -147,18 +159,16 @@ class Measurement:
             return Expected(None, None, "", "all ranks ran on one machine, so no network was measured")
         if self.obscure:
             return Expected(None, None, "", self.obscure)
-        collective = None if trial.collective == UNKNOWN else trial.collective
-        settings = _in_effect(trial.settings, origin.variables)
-        _, share, contended = self.route
         case = Case(
-            self.kind,
-            collective,
-            len(trial.hosts),
-            trial.gpus,
-            settings,
-            origin.host_memory,
-            share,
-            contended,
+            kind=self.kind,
+            collective=None if trial.collective == UNKNOWN else trial.collective,
+            nodes=len(trial.hosts),
+            gpus=trial.gpus,
+            settings=_in_effect(trial.settings, origin.variables, self.kind),
+            host_memory=origin.host_memory,
+            uplink_share=self.route.share,
+            contended=self.route.contended,
+            alone_gbs=self.alone_gbs,
         )
         return expect(case)
 
@@ -173,6 +183,24 @@ def of_results(run: Run, results: Iterable[Result], prefix: str = "") -> Iterato
         for result, route in zip(together, routes, strict=True):
             kind = inventory.kinds_by_host[result.trial.hosts[0]]
             yield Measurement(prefix + result.trial.id, result, kind, origin, route)
+
+
+def with_figures_alone(measurements: Sequence[Measurement]) -> list[Measurement]:
+    """Tells each trial across nodes what those nodes gave alone. Without GDR, that says nothing of it."""
+    best: dict[tuple[Origin, str, tuple[int, ...]], float] = {}
+    for each in measurements:
+        if len(each.hosts) == 1 and each.cell.collective in RINGS and not (each.over_network or each.obscure):
+            key = each.origin, each.hosts[0], each.gpus
+            best[key] = max(best.get(key, 0), each.plateau)
+
+    def informed(each: Measurement) -> Measurement:
+        if len(each.hosts) < 2 or each.cell.gdr != "on":
+            return each
+        return replace(
+            each, alone_gbs=min(best.get((each.origin, host, each.gpus), 0) for host in each.hosts)
+        )
+
+    return list(map(informed, measurements))
 
 
 def site_variables(env: Mapping[str, str]) -> Variables:
@@ -196,9 +224,10 @@ def switches_in(env: Mapping[str, str]) -> Settings:
 
 
 @lru_cache(maxsize=4096)
-def _in_effect(settings: Settings, site: Variables) -> Settings:
+def _in_effect(settings: Settings, site: Variables, kind: Kind) -> Settings:
     """A variable of the site's, or one on a suite's axis, can hold NCCL back just as a switch does."""
-    implied = switches_in(dict(site + settings.env))
+    variables = dict(site + settings.env)
+    implied = switches_in(variables)
     return replace(
         settings,
         gdr=settings.gdr if implied.gdr is None else implied.gdr,
@@ -206,7 +235,19 @@ def _in_effect(settings: Settings, site: Variables) -> Settings:
         algo=dict(settings.env).get("NCCL_ALGO") or settings.algo or implied.algo,
         proto=settings.proto or implied.proto,
         channels=settings.channels or implied.channels,
+        nics=settings.nics or _chosen_nics(variables.get("NCCL_IB_HCA", ""), kind.nics),
     )
+
+
+def _chosen_nics(ib_hca: str, nics: tuple[str, ...]) -> tuple[str, ...]:
+    """As NCCL reads NCCL_IB_HCA: names are prefixes unless `=` leads, and `^` turns the choice round."""
+    excluding, exact = ib_hca.startswith("^"), ib_hca.removeprefix("^").startswith("=")
+    names = tuple(entry.partition(":")[0] for entry in ib_hca.lstrip("^=").split(",") if entry)
+
+    def listed(nic: str) -> bool:
+        return nic.partition(":")[0] in names if exact else nic.startswith(names)
+
+    return tuple(nic for nic in nics if listed(nic) != excluding)
 
 
 @lru_cache(maxsize=4096)

@@ -83,26 +83,29 @@ class _Judge:
         sets = sorted(each for each in self._sets_like(trials[0]) if self.explained.isdisjoint(each))
         self.explained |= hosts
         self.undecided |= unproven
-        if smaller and all(map(_may_collide, trials)):
+        if all(each.route.may_collide for each in trials) and not self._network_cause(trials):
             self.doubts.append(
                 f"Across leaves, {hostlist(hosts)} give {against(trials[0], self._bar(trials[0]))}. "
-                f"With static routes that may be collisions, and no fault. {HUNT}"
+                "With static routes that may be collisions, and no fault: the inventory does not state "
+                f"`adaptive_routing: true`. {HUNT}"
             )
         elif smaller and 2 * len(by_set) > len(sets):
             self.findings.append(self._at_scale(trials, smaller, unproven))
         elif len(by_set) == len(sets) > 1:
             subject = f"All {len(sets):,} sets of {nodes} nodes give"
-            self.findings.append(self._finding(self._network_cause(trials, "slow-network"), subject, trials))
+            self.findings.append(
+                self._finding(self._network_cause(trials) or "slow-network", subject, trials)
+            )
         else:
             for subject, like in _by_leaf(by_set, sets):
-                finding = self._finding(self._network_cause(like, "slow-group"), subject, like)
+                finding = self._finding(self._network_cause(like) or "slow-group", subject, like)
                 # Without a host, these causes would mean every node.
                 partly = finding.cause in OF_EVERY_NODE and len(self._sets_like(like[0])) > 1
                 self.findings.append(replace(finding, cause="slow-group") if partly else finding)
 
     def _at_scale(self, trials: list[Measurement], smaller: list[Measurement], unproven: set[str]) -> Finding:
         nodes, healthy = len(trials[0].hosts), max(len(each.hosts) for each in smaller)
-        cause = self._network_cause(trials, "slow-at-scale")
+        cause = self._network_cause(trials) or "slow-at-scale"
         finding = self._finding(cause, f"The curve breaks between {healthy} and {nodes} nodes:", trials)
         notes = list(_where_it_breaks(trials[0], smaller, unproven))
         if static := self._static.get(trials[0]):
@@ -110,7 +113,8 @@ class _Judge:
         figures = {**finding.figures, "healthy_nodes": healthy}
         return replace(finding, summary=" ".join([finding.summary, *notes]), figures=figures)
 
-    def _network_cause(self, trials: list[Measurement], otherwise: str) -> str:
+    def _network_cause(self, trials: list[Measurement]) -> str | None:
+        """The cause, where a contrast or the curve's shape gives it away."""
         yardsticks = Counter(self._bar(each).yardstick for each in trials)
         if 2 * yardsticks["smaller sizes"] >= len(trials):
             return "bandwidth-collapse"
@@ -124,7 +128,7 @@ class _Judge:
             abs(each.plateau - self._without_gdr[each]) < SAME * each.plateau for each in unproven
         ):
             return "gdr-unavailable"
-        return otherwise
+        return None
 
     def _sets_like(self, trial: Measurement) -> set[Hosts]:
         return {each.hosts for each in self._by_scale[_scale(trial)]}
@@ -193,11 +197,6 @@ def _slow_gpus(trials: list[Measurement]) -> Sequence[int | None]:
     partners = trials[0].kind.gpus - 1
     gpus = [gpu for gpu, count in Counter(gpu for pair in pairs for gpu in pair).items() if count == partners]
     return sorted(gpus) if len(gpus) < partners else []
-
-
-def _may_collide(trial: Measurement) -> bool:
-    inventory = trial.origin.inventory
-    return trial.route.crosses and inventory is not None and inventory.fabric.adaptive_routing is False
 
 
 def _where_it_breaks(trial: Measurement, smaller: list[Measurement], unproven: set[str]) -> Iterator[str]:

@@ -3,16 +3,18 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
+from statistics import median_high
 
 from orchestrator.analysis.confirmation import standings
 from orchestrator.analysis.failures import judge_failures
-from orchestrator.analysis.grades import Grade, against
+from orchestrator.analysis.grades import Grade, against, like_trials
 from orchestrator.analysis.measurements import Measurement
 from orchestrator.analysis.slowness import judge_slow
 from orchestrator.analysis.wording import HUNT, counted, figure, hostlist
 from orchestrator.model import Verdict
 
 ABOVE = 1.15  # of the most that the hardware should give
+FAR_BEHIND = 0.7  # of the best like trial; noise slows a trial, and never speeds one up this much
 
 Grades = dict[Measurement, Grade]
 
@@ -28,10 +30,11 @@ def judge(measurements: Sequence[Measurement], grades: Grades) -> Verdict:
     suspects = {finding.host for finding in found.findings if finding.host}.union(found.undecided)
     open_ = [each for each in slow["unconfirmed"] if suspects.isdisjoint(each.hosts)]
     dips = _one_offs(slow["one-off"], grades)
-    advice = (*dips, *_above(grades), *_unjudged(grades), *_unverified(grades), *_beyond_a_sweep(grades))
+    notes = (_above, _unjudged, _unverified, _inferred, _beyond_a_sweep)
+    advice = (*dips, *(text for note in notes for text in note(grades)))
     remarks = Verdict(advice=advice, undecided=_never_seen_well(measurements, grades, slow["confirmed"]))
     doubts = (_unconfirmed(open_, grades), _unsteady(grades, suspects), _too_small(grades))
-    verdict = combined([found, *doubts, remarks])
+    verdict = combined([found, *doubts, _slow_majority(grades, suspects), remarks])
     if measurements and not grades and verdict.status == "pass":
         return Verdict(doubts=("No trial moved data between two ranks, so nothing was measured.",))
     return verdict
@@ -87,6 +90,28 @@ def _unsteady(grades: Grades, suspects: set[str]) -> Verdict:
     return Verdict(doubts=(doubt,), undecided=tuple(hosts)) if hosts else Verdict()
 
 
+def _slow_majority(grades: Grades, suspects: set[str]) -> Verdict:
+    """Without a figure for the hardware, the median is the yardstick, and it follows a slow majority down."""
+    unbounded = (each for each in grades if not each.expected.low and suspects.isdisjoint(each.hosts))
+    usual = (each for each in unbounded if "off" not in (each.cell.gdr, each.cell.nvlink))
+    behind: list[tuple[Measurement, Measurement]] = []
+    for like in like_trials(
+        each for each in usual if not (each.origin.host_memory or each.route.may_collide)
+    ):
+        best = max(like, key=lambda each: each.plateau)
+        least = FAR_BEHIND * best.plateau
+        if median_high(each.plateau for each in like) < least:
+            behind += [(each, best) for each in like if each.plateau < least and each.hosts != best.hosts]
+    if not behind:
+        return Verdict()
+    (first, best), hosts = behind[0], tuple(host for each, _ in behind for host in each.hosts)
+    doubt = (
+        f"Most like nodes are far slower than the best: in {first.cell}, {hostlist(first.hosts)} gave "
+        f"{figure(first.plateau)} GB/s and {hostlist(best.hosts)} {figure(best.plateau)}. {HUNT}"
+    )
+    return Verdict(doubts=(doubt,), undecided=hosts)
+
+
 def _too_small(grades: Grades) -> Verdict:
     """It stands in the way of a pass if nothing at that scale, or a larger one, could be judged."""
     small = [each for each, grade in grades.items() if grade.word == "too small"]
@@ -136,6 +161,15 @@ def _unverified(grades: Grades) -> Iterator[str]:
     for reason, count in Counter(each.result.unverified for each in grades).items():
         if reason:
             yield f"{counted(count, 'trial')} unverified: {reason}."
+
+
+def _inferred(grades: Grades) -> Iterator[str]:
+    if inferred := [each for each in grades if each.collective_inferred]:
+        first = inferred[0]
+        yield (
+            f"The collective of {counted(len(inferred), 'trial')} was inferred from busbw / algbw and the "
+            f"columns, such as {first.cell.collective} for {first.id}. --collective settles it."
+        )
 
 
 def _beyond_a_sweep(grades: Grades) -> Iterator[str]:

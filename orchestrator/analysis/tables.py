@@ -11,10 +11,11 @@ from orchestrator.analysis.grades import Grade, noise
 from orchestrator.analysis.measurements import Cell, Measurement
 from orchestrator.analysis.scales import contrasts, rivals, scaling, tuning
 
-_TRIAL = (
-    "trial", "cell", "node_set", "status", "grade", "busbw", "reached", "latency_us", "half_size_bytes",
-    "latency_bound_bytes", "expected_low", "expected_high", "crosses_leaves",
-)  # fmt: skip
+_TRIAL = {
+    "trial": str, "cell": int, "node_set": int, "status": str, "grade": str, "busbw": float, "reached": bool,
+    "latency_us": float, "half_size_bytes": float, "latency_bound_bytes": float, "expected_low": float,
+    "expected_high": float, "crosses_leaves": bool,
+}  # fmt: skip
 
 
 class Tables:
@@ -40,9 +41,7 @@ class Tables:
             )
             for each in self._measurements
         ]
-        numbers = dict.fromkeys(("busbw", *_TRIAL[7:12]), float)
-        flags = dict.fromkeys(("reached", "crosses_leaves"), bool)
-        return pd.DataFrame(rows, columns=_TRIAL).astype(numbers | flags | {"cell": int, "node_set": int})
+        return pd.DataFrame(rows, columns=list(_TRIAL)).astype(_TRIAL)
 
     def _figures(self, each: Measurement) -> tuple[object, ...]:
         curve, expected, grade = each.curve, each.expected, self._grades.get(each)
@@ -93,9 +92,8 @@ class Tables:
         curves = [(self._numbers[each.cell], each.curve.points) for each in self._measurements if each.curve]
         figures = np.fromiter((value for _, points in curves for point in points for value in point), float)
         points = pd.DataFrame(figures.reshape(-1, 3), columns=["size_bytes", "time_us", "busbw"])
-        points["cell"] = np.repeat([cell for cell, _ in curves], [len(each) for _, each in curves]).astype(
-            int
-        )
+        cells = np.array([cell for cell, _ in curves], dtype=int)
+        points["cell"] = cells.repeat([len(each) for _, each in curves])
         by_size = points.groupby(["cell", "size_bytes"])
         busbw = by_size["busbw"]
         spans = by_size.median().assign(busbw_min=busbw.min(), busbw_max=busbw.max(), trials=busbw.size())

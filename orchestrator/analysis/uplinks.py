@@ -16,6 +16,7 @@ class Route(NamedTuple):
     crosses: bool = False  # some of the traffic goes from one leaf to another
     share: float = 1
     contended: bool = False  # flows may collide by design, so a low figure proves nothing
+    may_collide: bool = False  # several flows leave one leaf, and nothing says that routing is adaptive
 
 
 def nics_of(trial: Trial, kind: Kind) -> tuple[str | None, ...]:
@@ -89,4 +90,5 @@ class Uplinks:
             contended = not (sized and self._inventory.fabric.adaptive_routing)
         else:
             contended = unmapped and len(trial.hosts) > 2
-        return Route(bool(load), round(share, 2) or share, contended)
+        may_collide = not self._inventory.fabric.adaptive_routing and any(total[leaf] > 1 for leaf in load)
+        return Route(bool(load), round(share, 2) or share, contended, may_collide)

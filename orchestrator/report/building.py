@@ -2,12 +2,10 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import compress
-from operator import not_
 from pathlib import Path
 
 from orchestrator.analysis.grades import grade
-from orchestrator.analysis.measurements import Measurement, of_results
+from orchestrator.analysis.measurements import Measurement, of_results, with_figures_alone
 from orchestrator.analysis.sweep import combined, judge
 from orchestrator.analysis.wording import counted, hostlist
 from orchestrator.config.inventory import Inventory
@@ -63,11 +61,9 @@ def _without_output(files: set[Path], named: Sequence[Path]) -> Verdict:
     logs = files.intersection(named) | {file for file in files if file.suffix in (".log", ".out")}
 
     def remark(some: set[Path]) -> tuple[str, ...]:
-        return (
-            (f"{counted(len(some), 'file')} without output of nccl-tests, such as {min(some)}.",)
-            if some
-            else ()
-        )
+        if not some:
+            return ()
+        return (f"{counted(len(some), 'file')} without output of nccl-tests, such as {min(some)}.",)
 
     return Verdict(doubts=remark(logs), advice=remark(files - logs))
 
@@ -89,6 +85,7 @@ def _merge(
         if run.setup.kind == "hunt":
             verdict = conclude(run.inventory, run.setup.engine, run.setup.quick, results)
             verdicts.append(replace(verdict, findings=tuple(_renamed(verdict.findings, prefixes[run]))))
+    swept = with_figures_alone(swept)
     grades = grade(swept)
     verdict = combined([*verdicts, judge(swept, grades)])
     for run, prefix in prefixes.items():
@@ -103,9 +100,11 @@ def _merge(
 
 def _with_evidence(verdict: Verdict, run: Run, prefix: str) -> Verdict:
     """A run's counters bear only on the findings that its own trials prove."""
-    own = [not each.trials or each.trials[0].startswith(prefix) for each in verdict.findings]
-    joined = with_evidence(replace(verdict, findings=tuple(compress(verdict.findings, own))), run)
-    others = compress(verdict.findings, map(not_, own))
+    own: list[Finding] = []
+    others: list[Finding] = []
+    for each in verdict.findings:
+        (own if not each.trials or each.trials[0].startswith(prefix) else others).append(each)
+    joined = with_evidence(replace(verdict, findings=tuple(own)), run)
     return replace(joined, findings=(*others, *joined.findings))
 
 

@@ -9,7 +9,7 @@ from typing import TypeVar
 import pandas as pd
 from matplotlib.axes import Axes
 
-from orchestrator.analysis.measurements import Cell
+from orchestrator.analysis.measurements import PLATFORM, Cell
 from orchestrator.analysis.wording import counted, figure
 from orchestrator.config.fields import format_bytes
 from orchestrator.report.data import Report
@@ -27,7 +27,6 @@ from orchestrator.report.drawing import (
 from orchestrator.report.summary import describe, unusual
 
 MOST_CHARTS = 6  # of each sort; the tables have every figure
-HARDWARE = ["source", "engine", "hardware", "site"]
 DASHES = {"NVLink": (6, 2), "NICs": (6, 2, 1, 2), "PCIe x16": (1, 2)}
 UNIT = "bus bandwidth (GB/s)"
 
@@ -41,7 +40,7 @@ def against_size(report: Report) -> Iterator[Chart]:
     groups: dict[tuple[object, ...], dict[Cell, pd.DataFrame]] = {}
     for number, cell in enumerate(report.cells):
         if number in curves:
-            groups.setdefault(cell[:5], {})[cell] = curves[number]
+            groups.setdefault((cell.platform, cell.collective), {})[cell] = curves[number]
     for group in islice(groups.values(), MOST_CHARTS):
         yield _size_chart(report, group)
 
@@ -107,7 +106,7 @@ def _log_axes(axes: Axes, points: pd.DataFrame, highest: float) -> None:
 def against_scale(report: Report) -> Iterator[Chart]:
     scaling = report.tables.scaling
     series = scaling[(scaling["gdr"] != "off") & scaling.duplicated("series", keep=False)]
-    for _, like in islice(series.groupby(HARDWARE, sort=False), MOST_CHARTS):
+    for _, like in islice(series.groupby(list(PLATFORM), sort=False), MOST_CHARTS):
         yield _scale_chart(like)
 
 
@@ -141,7 +140,8 @@ def _scale_chart(scaling: pd.DataFrame) -> Chart:
 
 def gdr_contrast(report: Report) -> Iterator[Chart]:
     contrasts = report.tables.contrasts
-    for _, like in islice(contrasts[contrasts["switch"] == "gdr"].groupby(HARDWARE, sort=False), MOST_CHARTS):
+    of_gdr = contrasts[contrasts["switch"] == "gdr"]
+    for _, like in islice(of_gdr.groupby(list(PLATFORM), sort=False), MOST_CHARTS):
         first = like[like["collective"] == like["collective"].iloc[0]]
         yield _gdr_chart(first.drop_duplicates("nodes").sort_values("nodes"))
 

@@ -17,6 +17,7 @@ from orchestrator.report.summary import Table, place
 from orchestrator.report.terminal import STYLES, line, print_all, table_parts
 
 MOST_ROWS = 25
+PAST_CHANCE = 0.5  # a lone fall of more than this is too large to pass as a dip
 _WORDS = {"fail": "REGRESSED", "pass": "NO REGRESSION", "inconclusive": "INCONCLUSIVE"}
 
 
@@ -32,6 +33,13 @@ class Comparison:
     def doubts(self) -> list[str]:
         sides = {"old": self.old, "new": self.new}
         doubts = [f"The {name} run did not finish." for name, side in sides.items() if not side.finished]
+        # A log that failed may end before it says which test it is, and then matches none.
+        was, now = _troubles(self.old), _troubles(self.new)
+        if not (self.new.runs or self.new_findings) and len(now) > len(was):
+            doubts.append(f"The new logs have trouble of their own: {now[0]}")
+        lone = self.changes.cells.query("verdict == 'unconfirmed' and metric == 'busbw'")
+        for row in lone[lone["change"] < -PAST_CHANCE].to_dict("records"):
+            doubts.append(f"{row['test']} fell by {-row['change']:.0%} in its only trial. Run it again.")
         if self.changes.cells.empty:
             doubts.append("No test gave figures in both: they differ in hardware, engine, settings or sizes.")
         return doubts
@@ -67,13 +75,15 @@ def compare(old: Report, new: Report) -> Comparison:
     )
     moved = changes(old.measurements, new.measurements)
     # A fault that only a test added since could show is no regression.
-    before = {each.cell._replace(site="") for each in old.measurements}
-    fresh = tuple(
-        each
-        for each in found
-        if any(new.by_id[trial].cell._replace(site="") in before for trial in each.trials)
-    )
-    return Comparison(old, new, moved, fresh, _differences(old, new))
+    fresh = (each for each in found if any(new.by_id[trial].cell in moved.in_both for trial in each.trials))
+    return Comparison(old, new, moved, tuple(fresh), _differences(old, new))
+
+
+def _troubles(report: Report) -> list[str]:
+    """A slow trial that nothing confirms is not among them: the comparison weighs it itself."""
+    broken = [f"{each.id}: {each.result.flaw.text}" for each in report.measurements if each.result.flaw]
+    slow = any(grade.word == "slow" for grade in report.grades.values())
+    return broken if slow else [*broken, *report.verdict.doubts]
 
 
 def _differences(old: Report, new: Report) -> pd.DataFrame:

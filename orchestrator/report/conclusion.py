@@ -14,10 +14,10 @@ MOST_KINDS = 3
 
 def conclusion(report: Report) -> list[str]:
     """For each kind of hardware, its first collective at the smallest and the largest scale."""
-    kinds: dict[tuple[object, ...], dict[Cell, list[Measurement]]] = {}
+    kinds: dict[tuple[str, ...], dict[Cell, list[Measurement]]] = {}
     for cell, like in report.sweeps.cells.items():
         if measured := [each for each in like if each.curve]:
-            kinds.setdefault(cell[:4], {})[cell] = measured
+            kinds.setdefault(cell.platform, {})[cell] = measured
     return [" ".join(_sentences(cells)) for cells in islice(kinds.values(), MOST_KINDS)]
 
 

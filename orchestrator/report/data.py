@@ -85,7 +85,7 @@ class Report:
     @cached_property
     def mixed(self) -> bool:
         """It holds unlike hardware, engines or site settings."""
-        return len({cell[:4] for cell in self.cells}) > 1
+        return len({cell.platform for cell in self.cells}) > 1
 
     @property
     def loose_files(self) -> set[str]:

@@ -70,9 +70,9 @@ def _node_map(
     pitch = len(parts) + HEAD
     grid = np.full(((groups[-1].strip + 1) * pitch, columns), np.nan)
     shown = sum(len(group.hosts) for group in groups)
-    title = f"Nodes by NIC ({hardware})" + (
-        f": the worst {shown:,} of {len(leaves):,}" * (shown < len(leaves))
-    )
+    title = f"Nodes by NIC ({hardware})"
+    if shown < len(leaves):
+        title += f": the worst {shown:,} of {len(leaves):,}"
     axes = new_axes(title, len(grid) * ROW + 0.85, LEFT, RIGHT, bottom=0.45)
     places: dict[str, tuple[int, int]] = {}
     for group in groups:
@@ -183,9 +183,9 @@ def _key(axes: Axes) -> None:
     figure_of(axes).legend(handles=[*patches, _cross()], loc="lower center", ncols=7, fontsize=8)
 
 
-def pair_matrix(host: str, pairs: dict[tuple[int, ...], float], source: str) -> Chart:
+def pair_matrix(host: str, pairs: dict[tuple[int, ...], float], remark: str) -> Chart:
     gpus = sorted({gpu for pair in pairs for gpu in pair})
-    title = f"GB/s between GPU pairs on {host}{source}"
+    title = f"GB/s between GPU pairs on {host}{remark}"
     side = min(0.42 * len(gpus), 6.5)
     axes = new_axes(title, side + 0.8, 0.75, WIDTH - 0.75 - 1.15 * side, bottom=0.4)
     grid, best = np.full((len(gpus), len(gpus)), np.nan), max(pairs.values()) or 1

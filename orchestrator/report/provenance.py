@@ -35,7 +35,7 @@ def environment(report: Report) -> Facts:
             if log_run.tests_version:
                 facts["nccl-tests"][log_run.tests_version] = ""
         if not each.origin.planned:
-            for name, value in each.result.trial.settings.env:
+            for name, value in each.result.trial.settings.labels().items():
                 facts[name][value] = ""
     return dict(facts)
 

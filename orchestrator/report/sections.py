@@ -40,10 +40,9 @@ def _parts(report: Report) -> Section:
     mapped = bool(drawn)
     if pairs:
         host = min(pairs, key=lambda host: min(pairs[host].values()))
-        among = f", which has the slowest pair of {len(pairs):,} nodes" * (len(pairs) > 1)
-        drawn.append(
-            maps.pair_matrix(host, pairs[host], among + " (simulated)" * ("simulated" in report.sources))
-        )
+        among = f", which has the slowest pair of {len(pairs):,} nodes" if len(pairs) > 1 else ""
+        source = " (simulated)" if "simulated" in report.sources else ""
+        drawn.append(maps.pair_matrix(host, pairs[host], among + source))
     return Section(
         "Nodes, NICs and GPU pairs",
         _MAP_TEXT if mapped else "",
@@ -76,10 +75,10 @@ def _expectations(report: Report) -> Section:
         (title_of(report, cells[0]) + (f" and {len(cells) - 1} more" if cells[1:] else ""), *expected)
         for expected, cells in tests.items()
     ]
+    text = f"Rates are GB/s in one direction. A sweep calls a plateau slow {TOLERANCE:.0%} below its range."
     return Section(
         "What to expect",
-        f"Rates are GB/s in one direction. A sweep calls a plateau slow {TOLERANCE:.0%} below its range."
-        * bool(rows),
+        text if rows else "",
         details=capped("The arithmetic", ("test", "expected", "from"), rows),
     )
 

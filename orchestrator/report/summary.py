@@ -51,7 +51,7 @@ def by_scale(report: Report) -> Iterator[Table]:
     """A table for each kind of hardware."""
     groups: dict[tuple[str, ...], dict[Cell, list[Measurement]]] = defaultdict(dict)
     for cell, like in report.cells.items():
-        groups[cell[:4]][cell] = like
+        groups[cell.platform][cell] = like
     for cells in groups.values():
         collectives = list(dict.fromkeys(cell.collective for cell in cells))
         for start in range(0, len(collectives), MOST_COLLECTIVES):

@@ -80,10 +80,8 @@ def _sizes(report: Report) -> Section:
     ]
     return Section(
         "Bandwidth by message size",
-        "",
-        list(charts.against_size(report)),
-        (),
-        capped("Every curve", header, rows),
+        charts=list(charts.against_size(report)),
+        details=capped("Every curve", header, rows),
     )
 
 
@@ -114,7 +112,7 @@ def _contrasts(report: Report) -> Section:
     return Section(
         "GDR and other switches",
         _NO_WINNER if not best and len(tables.rivals) else "",
-        list(charts.gdr_contrast(report)),
-        switched * few + tuned,
-        switched * (not few),
+        charts=list(charts.gdr_contrast(report)),
+        tables=switched + tuned if few else tuned,
+        details=[] if few else switched,
     )

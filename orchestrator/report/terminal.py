@@ -1,6 +1,6 @@
 """The verdict first, and all on one screen."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from rich import box
 from rich.console import Console, RenderableType
@@ -41,17 +41,17 @@ def _parts(report: Report) -> Iterator[RenderableType]:
         yield line(f"  {finding.cause} {place(finding)}".rstrip(), f": {finding.summary}", "red")
         if len(verdict.findings) <= MOST_REMARKS:
             yield line("", f"    {finding.action}")
-    yield from _more(verdict.findings, MOST_FINDINGS)
+    yield from _more(len(verdict.findings) - MOST_FINDINGS)
     for label, remarks in (("  open: ", verdict.doubts), ("  note: ", verdict.advice)):
         yield from (line(label, remark, "yellow") for remark in remarks[:MOST_REMARKS])
-        yield from _more(remarks, MOST_REMARKS)
+        yield from _more(len(remarks) - MOST_REMARKS)
     yield from _tables(report.sweeps)
     yield from _closing(report)
 
 
-def _more(items: Sequence[object], shown: int) -> Iterator[Text]:
-    if len(items) > shown:
-        yield line("", f"  and {len(items) - shown:,} more, in the full report")
+def _more(left_out: int) -> Iterator[Text]:
+    if left_out > 0:
+        yield line("", f"  and {left_out:,} more, in the full report")
 
 
 def _tables(report: Report) -> Iterator[RenderableType]:
@@ -62,7 +62,7 @@ def _tables(report: Report) -> Iterator[RenderableType]:
         if rows:
             room -= len(rows) + 3
             yield from table_parts(table._replace(rows=rows))
-    yield from _more(range(left_out), 0)
+    yield from _more(left_out)
 
 
 def table_parts(table: Table) -> Iterator[RenderableType]:

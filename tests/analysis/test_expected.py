@@ -115,6 +115,7 @@ def test_host_memory_is_held_to_a_slow_link_but_not_to_a_fast_one():
 def test_oversubscribed_uplinks_are_design_and_not_a_fault(tmp_path):
     def judged(uplinks):
         data = builders.cluster(4, 2)
+        data["fabric"]["adaptive_routing"] = True
         for leaf in data["fabric"]["leaves"]:
             leaf["uplinks"] = uplinks
         inventory = builders.write(tmp_path / "cluster.yaml", data)

@@ -1,6 +1,7 @@
 """Logs that someone else launched: curves, and what they are held against."""
 
 import json
+import re
 
 import pytest
 
@@ -37,7 +38,9 @@ def test_a_curve_that_latency_holds_back_is_judged_by_where_it_is_heading(tmp_pa
     def with_long_latency(size):
         return 1 / (1 / rate + 8e-3 * 1e9 / (2 * size))
 
-    inventory = builders.write(tmp_path / "cluster.yaml", builders.cluster(64))
+    data = builders.cluster(64)
+    data["fabric"]["adaptive_routing"] = True
+    inventory = builders.write(tmp_path / "cluster.yaml", data)
     text = log_text(with_long_latency, hosts(64), top=2 * GIB, info=["NCCL_ALGO set by environment to Ring"])
     outcome = of_logs(tmp_path / "logs", text, inventory=inventory)
     (only,) = outcome.measurements
@@ -175,3 +178,43 @@ def test_a_dip_is_not_confirmed_by_other_nodes_faults(tmp_path):
 
     outcome = of_logs(tmp_path, *logs("all_gather", "gpu03"), *logs("reduce_scatter"))
     assert outcome.nodes.bad == set(hosts(20)[10:])
+
+
+def test_an_inferred_collective_is_said_to_be_so(tmp_path):
+    assert "inferred" in " ".join(of_logs(tmp_path, log_text(360, collective=None)).verdict.advice)
+    assert "inferred" not in " ".join(api.load(tmp_path, collective="all_reduce").verdict.advice)
+
+
+def test_a_network_setting_does_not_excuse_a_slow_node(tmp_path):
+    text = log_text(100, info=["NCCL_IB_DISABLE set by environment to 1"])
+    assert causes(of_logs(tmp_path, text)) == [("slow-nvlink", "gpu01")]
+
+
+@pytest.mark.parametrize(
+    ("chosen", "status"),
+    [
+        ("mlx5_0", "pass"),
+        ("=mlx5_2:1", "pass"),
+        ("^=mlx5_1,mlx5_2,mlx5_3", "pass"),
+        ("mlx5", "fail"),
+        ("^mlx5_3", "fail"),
+    ],
+)
+def test_only_the_nics_that_a_log_was_given_count(tmp_path, chosen, status):
+    inventory = builders.write(tmp_path / "cluster.yaml", builders.cluster(2))
+    text = log_text(47, hosts(2), info=[f"NCCL_IB_HCA set to {chosen}", *GDR_ON])
+    assert of_logs(tmp_path / "logs", text, inventory=inventory).verdict.status == status
+
+
+def test_a_slow_majority_is_not_the_norm(tmp_path):
+    outcome = of_logs(
+        tmp_path, *(log_text(300 if host == "gpu04" else 90, [host], name="X") for host in hosts(4))
+    )
+    assert (outcome.verdict.status, outcome.nodes.good) == ("inconclusive", {"gpu04"})
+
+
+def test_cpu_times_are_not_taken_for_transfer_times(tmp_path):
+    text = re.sub(r" +[\d.]+( +[\d.]+ +[\d.]+ +0\b)", r" 6.1\1", log_text(100)).replace(" time ", " cputime ")
+    outcome = of_logs(tmp_path, text)
+    assert causes(outcome) == [("slow-nvlink", "gpu01")]
+    assert outcome.tables.cells["latency_us"].item() == pytest.approx(30, rel=0.05)

@@ -151,3 +151,26 @@ def test_a_fall_with_scale_is_found_on_hardware_that_is_not_stated(tmp_path):
     run.setup_file.write_text(json.dumps(setup))
     (finding,) = report.of_paths([tmp_path]).verdict.findings
     assert finding.cause == "slow-at-scale" and "fewer nodes give" in finding.summary
+
+
+@pytest.mark.parametrize(
+    ("hardware", "gbps", "when_halved"),
+    [({"gpu": "H100-SXM", "gpus": 2}, 400, "fail"), ({"gpus": 8}, 100, "fail"), ({"gpus": 8}, 400, "pass")],
+    ids=["two GPUs", "no model", "the inside is the limit"],
+)
+def test_nodes_that_are_fast_alone_answer_for_their_nics(tmp_path, hardware, gbps, when_halved):
+    def status(*hosts):
+        faults = [{"cause": "slow-link", "host": host, "nic": "mlx5_0", "share": 0.5} for host in hosts]
+        nodes = {"hosts": "gpu[1-2]", "nics": ["mlx5_0"], "nic_gbps": gbps} | hardware
+        data = {"launcher": {"kind": "simulate", "faults": faults}, "nodes": [nodes]}
+        return sweep(tmp_path / str(len(hosts)), builders.Inventory.model_validate(data)).verdict.status
+
+    assert [status(), status("gpu1"), status("gpu1", "gpu2")] == ["pass", when_halved, when_halved]
+
+
+@pytest.mark.parametrize("suite", ["smoke", "standard"])
+def test_collisions_are_no_fault_where_routing_is_not_stated(tmp_path, suite):
+    fabric = {"leaves": [{"name": "a", "hosts": "gpu[01-03]"}, {"name": "b", "hosts": "gpu[04-06]"}]}
+    verdict = sweep(tmp_path, simulated(nodes=6, fabric=fabric), suite).verdict
+    assert verdict.status == "inconclusive"
+    assert "collisions" in verdict.doubts[0]

@@ -98,3 +98,31 @@ def test_one_dip_among_many_nodes_is_unconfirmed(tmp_path):
     comparison = api.compare(old, new)
     assert comparison.changes.nodes[["hosts", "verdict"]].to_numpy().tolist() == [["gpu07", "unconfirmed"]]
     assert comparison.status == "pass"
+
+
+NET = "Channel 00/0 : 0[0] -> 1[0] [send] via NET/IB/0"
+
+
+@pytest.mark.parametrize(
+    ("pair", "status"),
+    [
+        (log_text(185, hosts(2)), "pass"),
+        (log_text(60, hosts(2), info=[NET]), "fail"),
+        (log_text(100, hosts(2), info=[f"{NET}/GDRDMA", "NCCL_IB_TC set by environment to 1"]), "fail"),
+        ("all_reduce_perf: error while loading shared libraries: libnccl.so.2\n", "inconclusive"),
+        ("", "inconclusive"),
+    ],
+    ids=["no debug lines", "GDR lost", "a new variable", "crashed", "empty"],
+)
+def test_a_log_that_got_worse_is_not_taken_for_another_test(tmp_path, pair, status):
+    old = of_logs(tmp_path / "old", log_text(360), log_text(185, hosts(2), info=[f"{NET}/GDRDMA"]))
+    assert api.compare(old, of_logs(tmp_path / "new", log_text(360), pair)).status == status
+
+
+@pytest.mark.parametrize(("rate", "status"), [(160, "pass"), (20, "inconclusive")])
+def test_a_lone_fall_passes_only_if_it_could_be_a_dip(tmp_path, rate, status):
+    def logs(name, alltoall):
+        rates = {"all_reduce": 185, "all_gather": 185, "alltoall": alltoall}
+        return of_logs(tmp_path / name, *(log_text(rates[each], hosts(2), collective=each) for each in rates))
+
+    assert api.compare(logs("old", 185), logs("new", rate)).status == status
