@@ -50,8 +50,9 @@ def discover(
     from orchestrator.nodes import discover as sources
 
     request = sources.Request(
-        slurm, partition, account, ssh, hosts, hostfile, head, ibnetdiscover, topology, nodes, gpus, nic_names,
-        timeout,
+        slurm=slurm, partition=partition, account=account, ssh=ssh, hosts=hosts, hostfile=hostfile, head=head,
+        ibnetdiscover=ibnetdiscover, topology=topology, nodes=nodes, gpus=gpus, nic_names=nic_names,
+        timeout_s=timeout,
     )  # fmt: skip
     text, messages = sources.discover(request)
     for message in messages:

@@ -78,15 +78,7 @@ def read_cables(path: Path) -> list[Cable]:
         raise InputError(f"{path}: no switch with cables. Save the output of `ibnetdiscover` there")
     described = {int(record["far"], 16): record["far_name"] for record in records if record["kind"][0] == "S"}
     names = _switch_names(described | {int(record["guid"], 16): record["name"] for record in records})
-    cables = (
-        Cable(
-            names[int(record["guid"], 16)], int(record["port"]), int(record["width"].strip("?") or 0),
-            one_line(record["speed"]), to_switch, names[far] if to_switch else one_line(record["far_name"]),
-            far, int(record["far_port"]),
-        )
-        for record in records
-        for far, to_switch in [(int(record["far"], 16), record["kind"][0] == "S")]
-    )  # fmt: skip
+    cables = (_cable(record, names) for record in records)
     # A switch's own SHARP engine shows as an adapter. A file may hold a fabric twice.
     return list({(c.switch, c.port): c for c in cables if "Aggregation Node" not in c.far_name}.values())
 
@@ -127,6 +119,20 @@ def _records(text: str, path: Path) -> Iterator[dict[str, str]]:
             yield switch | port.groupdict() | {"far": port["far"] or port["node"]}
         elif match := _PORTS_LINE.match(line):
             yield match.groupdict()
+
+
+def _cable(record: Mapping[str, str], switch_names: Mapping[int, str]) -> Cable:
+    far_guid, to_switch = int(record["far"], 16), record["kind"][0] == "S"
+    return Cable(
+        switch=switch_names[int(record["guid"], 16)],
+        port=int(record["port"]),
+        width=int(record["width"].strip("?") or 0),
+        speed=one_line(record["speed"]),
+        to_switch=to_switch,
+        far_name=switch_names[far_guid] if to_switch else one_line(record["far_name"]),
+        far_guid=far_guid,
+        far_port=int(record["far_port"]),
+    )
 
 
 def _switch_names(descriptions: Mapping[int, str]) -> dict[int, str]:

@@ -36,15 +36,15 @@ def pair(peers: Peers, gpus: int) -> Pairing:
     """From what most of the like nodes show, so that one node's dead or slow NIC stays in the design."""
     ports, paths = peers.usual(_ports), peers.usual(Node.nic_paths)
     rates = peers.usual(Node.rates)
-    working = [
-        _Candidate(
-            name, layer, rates[name].value, default_route,
-            tuple(path.value if (path := paths.get((gpu, device))) else None for gpu in range(gpus)),
-        )
-        for name, port in sorted(ports.items(), key=lambda item: natural(item[0]))
-        for device, layer, default_route in [port.value]
-        if name in rates and 2 * rates[name].of >= port.of and layer in ("InfiniBand", "Ethernet")
-    ]  # fmt: skip
+    working = []
+    for name in sorted(ports, key=natural):
+        device, layer, default_route = ports[name].value
+        mostly_up = name in rates and 2 * rates[name].of >= ports[name].of
+        if mostly_up and layer in ("InfiniBand", "Ethernet"):
+            from_gpus = tuple(
+                path.value if (path := paths.get((gpu, device))) else None for gpu in range(gpus)
+            )
+            working.append(_Candidate(name, layer, rates[name].value, default_route, from_gpus))
     chosen = _compute_fabric(working) if working else []
     in_gpu_order = bool(gpus and chosen) and all(None not in nic.paths for nic in chosen)
     if in_gpu_order:

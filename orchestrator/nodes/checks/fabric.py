@@ -9,12 +9,13 @@ from orchestrator.config.hostlist import fold
 from orchestrator.config.inventory import Inventory, Kind
 from orchestrator.nodes.answers import hosts_by
 from orchestrator.nodes.cabling import Cable, Cabling
-from orchestrator.nodes.checks.network import CABLE
+from orchestrator.nodes.checks.network import CABLE, FULL_RATE
 from orchestrator.nodes.checks.notes import Note, advice, fault, ok, unchecked
 from orchestrator.nodes.peers import commonest, natural
 
 RAIL_SHARE = 0.75  # of a leaf's hosts on one NIC, for the leaf to be that NIC's rail
 FULL_LEAF = 0.75  # of the usual number of hosts; an emptier leaf may have fewer uplinks by design
+FIND_PORTS = "Find the ports with iblinkinfo, and reseat or replace their cables"
 RECABLE = "Move the cable to its rail's leaf"
 
 
@@ -53,6 +54,10 @@ def _on_host(cable: Cable, cause: str, text: str, action: str) -> Note:
     return replace(fault(cause, f"{cable.host} {cable.nic} {text}", action, cable.nic), host=cable.host)
 
 
+def _on_leaf(switch: str, text: str, action: str) -> Note:
+    return replace(fault("bad-uplink", text, action), leaf=switch)
+
+
 def _missing_cables(cabling: Cabling, kinds: dict[str, Kind]) -> Iterator[Note]:
     """An adapter without its host's name may be the one that seems missing, so this is never a fault."""
     if absent := kinds.keys() - cabling.by_host.keys():
@@ -86,7 +91,7 @@ def _slow_host_links(cabling: Cabling, cables: list[Cable], kinds: dict[str, Kin
         where = f"{cable.switch} port {cable.port}"
         if not cable.gbps:
             yield unchecked(f"the rate {cable.rate} at {where} is not one that busbw knows")
-        elif cable.gbps < 0.99 * expected:
+        elif cable.gbps < FULL_RATE * expected:
             text = f"is linked to {where} at {cable.rate}: {cable.gbps:g} Gb/s, not {expected:g}"
             yield _on_host(cable, "slow-link", text, CABLE)
     for own in cabling.leaves:
@@ -111,18 +116,14 @@ def _slow_switch_links(cabling: Cabling) -> Iterator[Note]:
                 yield unchecked(f"{text}, which is not a rate that busbw knows")
             elif cable.gbps < min(ends) or (cable.width == 1 and cable.gbps < max(ends)):
                 text += f": {cable.gbps:g} Gb/s, not {min(end for end in ends if end > cable.gbps):g}"
-                yield replace(
-                    fault("bad-uplink", text, "Disable the port, and replace the cable"), leaf=switch
-                )
+                yield _on_leaf(switch, text, "Disable the port, and replace the cable")
             elif cable.gbps < max(ends):
                 yield advice(f"{text}, under the {max(ends):g} Gb/s that is usual at one of its ends")
 
 
 def _missing_uplinks(cabling: Cabling, inventory: Inventory | None) -> Iterator[Note]:
-    if (
-        unlisted := {cable.far_name for own in cabling.uplinks.values() for cable in own}
-        - cabling.uplinks.keys()
-    ):
+    far_ends = {cable.far_name for own in cabling.uplinks.values() for cable in own}
+    if unlisted := far_ends - cabling.uplinks.keys():
         yield unchecked(f"the file is cut short: it lacks the ports of {min(unlisted)}", vital=True)
         return
     designed = {leaf.name: leaf.uplinks or 0 for leaf in inventory.fabric.leaves} if inventory else {}
@@ -131,19 +132,14 @@ def _missing_uplinks(cabling: Cabling, inventory: Inventory | None) -> Iterator[
     full = FULL_LEAF * median(len(cabling.adapters[switch]) for switch in seen)
     for switch in sorted(seen, key=natural):
         count, wanted = seen[switch], designed.get(switch, 0)
-        missing = fault(
-            "bad-uplink", "", "Find the ports with iblinkinfo, and reseat or replace their cables"
-        )
         if count < wanted:
-            yield replace(
-                missing, text=f"{switch} has {count} uplinks, and the inventory says {wanted}", leaf=switch
+            yield _on_leaf(
+                switch, f"{switch} has {count} uplinks, and the inventory says {wanted}", FIND_PORTS
             )
         elif count < usual:
             text = f"{switch} has {count} uplinks, where other leaves have {usual}"
             yield (
-                replace(missing, text=text, leaf=switch)
-                if len(cabling.adapters[switch]) >= full
-                else advice(text)
+                _on_leaf(switch, text, FIND_PORTS) if len(cabling.adapters[switch]) >= full else advice(text)
             )
 
 

@@ -85,9 +85,9 @@ def topology(subject: Subject) -> list[Note]:
         return [ok(", ".join(sorted(set(paths.values()))) + " between GPUs")]
     (first, second), path, like = odd[0], paths[odd[0]], usual[odd[0]]
     instead = "not NVLink" if path == like.value else f"and by {like.value} on {like}"
-    text = f"GPUs {first} and {second} are joined by {path}, {instead}" + f" ({len(odd)} such pairs)" * (
-        len(odd) > 1
-    )
+    text = f"GPUs {first} and {second} are joined by {path}, {instead}"
+    if len(odd) > 1:
+        text += f" ({len(odd)} such pairs)"
     # Where links are down or off, another check has named the cause.
     if lost and not subject.node.in_mig_mode and not any(note.level == "fault" for note in nvlinks(subject)):
         return [fault("slow-nvlink", text, "Check the NVLink bridges or switches, and reset the GPUs")]

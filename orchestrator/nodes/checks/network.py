@@ -10,6 +10,7 @@ from orchestrator.nodes.nvidia import SAME_SWITCH, nearness
 from orchestrator.nodes.peers import natural
 
 BUSY_PERCENT = 50
+FULL_RATE = 0.99  # of the stated rate, which may be rounded
 BY_DESIGN_NODES = 3  # so many like nodes narrow in one place, with none wider, were built so
 DMA_BUF_KERNEL = "5.12"
 CABLE = "Reseat or replace the cable and its transceivers, then try another switch port"
@@ -20,26 +21,21 @@ def nics(subject: Subject) -> list[Note]:
     if not subject.nics:
         if subject.inventory.sockets_on_purpose:
             return []
-        return [
-            unchecked(
-                "no RDMA port is up, and the inventory names none",
-                vital=bool(node.ports and subject.inventory.hosts[1:]),
-            )
-        ]
+        needed = bool(node.ports) and len(subject.inventory.hosts) > 1
+        return [unchecked("no RDMA port is up, and the inventory names none", vital=needed)]
     if not node.finished("ports"):
         return [unchecked(node.why_not("ports", "sysfs"), vital=True)]
     usual = subject.peers.usual(Node.rates)
-    notes = [
-        note
-        for nic in subject.nics
-        for port in [node.port(nic)]
-        for like in [usual[port.name].value if port and port.name in usual else None]
-        if (note := judge_port(nic, port, subject.kind.nic_gbps or like))
-    ]
+    notes = []
+    for nic in subject.nics:
+        port = node.port(nic)
+        usual_gbps = usual[port.name].value if port and port.name in usual else None
+        if note := _judge_port(nic, port, subject.kind.nic_gbps or usual_gbps):
+            notes.append(note)
     return notes or [ok(node.description(subject.nics)["NICs"])]
 
 
-def judge_port(nic: str, port: Port | None, expected_gbps: float | None) -> Note | None:
+def _judge_port(nic: str, port: Port | None, expected_gbps: float | None) -> Note | None:
     if port is None:
         action = "Look for it in lspci and dmesg. If it has another name here, correct the inventory"
         return fault("link-down", f"{nic} is missing", action, nic)
@@ -48,7 +44,7 @@ def judge_port(nic: str, port: Port | None, expected_gbps: float | None) -> Note
         return fault("link-down", text, "Check that a subnet manager runs and reaches this port", nic)
     if not port.active:
         return fault("link-down", f"{nic} is down ({port.physical})", CABLE, nic)
-    if port.gbps and expected_gbps and port.gbps < 0.99 * expected_gbps:
+    if port.gbps and expected_gbps and port.gbps < FULL_RATE * expected_gbps:
         return fault("slow-link", f"{nic} runs at {port.gbps:g} Gb/s, not {expected_gbps:g}", CABLE, nic)
     return None
 
@@ -131,9 +127,8 @@ def acs(subject: Subject) -> list[Note]:
     chains = [node.functions[end].chain for end in _ends(subject)]
     bridges = {bridge for chain in chains for bridge in chain[1:-1]}
     if on := sorted(bridge for bridge in bridges if node.acs.get(bridge)):
-        text = f"ACS redirects peer traffic at {', '.join(on[:4])}" + f" and {len(on) - 4} more" * (
-            len(on) > 4
-        )
+        more = f" and {len(on) - 4} more" if len(on) > 4 else ""
+        text = f"ACS redirects peer traffic at {', '.join(on[:4])}{more}"
         return [_peer_path_trouble(node, text, "Turn ACS off on those bridges, at every boot")]
     if not chains or bridges - node.acs.keys():
         return [unchecked("lspci shows ACS only to root" if chains else "sysfs lists none of the devices")]
