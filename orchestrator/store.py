@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import shutil
 import socket
 from collections.abc import Iterator, Mapping
@@ -42,6 +43,7 @@ class State:
     """`state.json`: who is working on the run, and how far it has come."""
 
     job: str | None = None  # a Slurm job that we submitted
+    job_script: str | None = None  # as Slurm names it; another job may come to have the same id
     holder: str | None = None  # "host:pid" of the loop
     absent: Mapping[str, str] = field(
         default_factory=dict
@@ -50,6 +52,7 @@ class State:
     rounds_planned: int | None = None
     seconds_left: float | None = None
     finished: bool = False  # no round is left
+    rounds_run: int = 0  # how many there were by then
     stopped: str | None = None  # why the loop ended early
     refused: bool = False  # and that was a mistake in the user's files
 
@@ -58,7 +61,7 @@ def write_atomically(path: Path, text: str) -> None:
     """Readers, and a later resume, see the old file or the whole new one."""
     scratch = path.with_name(f".{path.name}.{os.getpid()}")
     try:
-        with scratch.open("w", encoding="utf-8") as file:
+        with scratch.open("w", encoding="utf-8", errors="surrogateescape") as file:
             file.write(text)
             file.flush()
             os.fsync(file.fileno())
@@ -98,8 +101,8 @@ class Run:
 
     @cached_property
     def setup(self) -> Setup:
-        data = _read_json(self.setup_file)
-        version = data.get("format") if isinstance(data, dict) else None
+        with _json_in(self.setup_file) as data:
+            version = data["format"]
         if isinstance(version, int) and version > FORMAT:
             raise InputError(
                 f"{self.path} has format {version}, and this busbw reads up to {FORMAT}. Upgrade busbw to open it"
@@ -121,7 +124,10 @@ class Run:
 
     @property
     def state(self) -> State:
-        return State(**_read_json(self.state_file)) if self.state_file.exists() else State()
+        if not self.state_file.exists():
+            return State()
+        with _json_in(self.state_file) as data:
+            return State(**data)
 
     @property
     def inventory(self) -> Inventory:
@@ -175,15 +181,15 @@ class Run:
         return next(n for n in count() if not (self.round_folder(n + 1) / "steps.json").exists())
 
     def finished_rounds(self) -> Iterator[tuple[Round, dict[str, Step]]]:
-        for number in range(1, self.rounds_done + 1):
+        """A finished run that has lost a round is refused, since the rest might pass."""
+        for number in range(1, max(self.rounds_done, self.state.rounds_run) + 1):
             folder = self.round_folder(number)
-            plan = _read_json(folder / "round.json")
-            trials = tuple(map(Trial.from_json, plan["trials"]))
-            steps = {
-                trial: Step(step["exit_code"], step["seconds"], tuple(step["unreachable"]))
-                for trial, step in _read_json(folder / "steps.json").items()
-            }
-            yield Round(number, plan["purpose"], trials, plan["timeout_s"]), steps
+            with _json_in(folder / "round.json") as plan:
+                trials = tuple(map(Trial.from_json, plan["trials"]))
+                round_ = Round(number, plan["purpose"], trials, plan["timeout_s"])
+            with _json_in(folder / "steps.json") as records:
+                steps = {trial.id: _step(**records[trial.id]) for trial in trials}
+            yield round_, steps
 
     @contextmanager
     def lock(self, wait_s: float = 0) -> Iterator[None]:
@@ -230,13 +236,22 @@ def _require_empty(path: Path) -> None:
     # Hidden files do not count: a start that was killed before it wrote run.json leaves some.
     if any(path.glob("[!.]*")):
         way_out = (
-            f"Continue it with `busbw resume {path}`, or choose" if (path / "run.json").exists() else "Choose"
+            f"Continue it with `busbw resume {shlex.quote(str(path))}`, or choose"
+            if (path / "run.json").exists()
+            else "Choose"
         )
         raise InputError(f"{path} is not empty, and is never overwritten. {way_out} another --out")
 
 
-def _read_json(path: Path) -> Any:
+def _step(exit_code: int, seconds: float, unreachable: list[str]) -> Step:
+    return Step(int(exit_code), float(seconds), tuple(unreachable))
+
+
+@contextmanager
+def _json_in(path: Path) -> Iterator[Any]:
+    """Also answers for data that turns out to have the wrong shape."""
     try:
-        return json.loads(path.read_bytes())
-    except ValueError as error:
-        raise InputError(f"{path} is damaged: {error}") from None
+        yield json.loads(path.read_bytes())
+    except (FileNotFoundError, ValueError, TypeError, LookupError, AttributeError) as error:
+        what = "missing" if isinstance(error, FileNotFoundError) else f"damaged ({error})"
+        raise InputError(f"{path} is {what}. Restore it, or read the logs with `busbw parse`") from None

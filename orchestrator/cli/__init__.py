@@ -1,8 +1,9 @@
 """The `busbw` command. Commands import what they need when they run, so `--help` is instant."""
 
+import io
 import os
 import sys
-from typing import Annotated
+from typing import Annotated, Any, TextIO
 
 import typer
 
@@ -34,10 +35,36 @@ def busbw(
     """
 
 
+class _Outlet(io.FileIO):
+    """A reader that leaves early, as `head` does, changes neither the work nor the exit code."""
+
+    failed = False  # any other failure is raised once, and not again as Python exits
+
+    def write(self, data: Any) -> int:
+        try:
+            return len(data) if self.failed else super().write(data)
+        except OSError as error:
+            self.failed = True
+            if not isinstance(error, BrokenPipeError):
+                raise
+            return len(data)
+
+
+def _forgiving(stream: io.TextIOWrapper) -> TextIO:
+    outlet = io.BufferedWriter(_Outlet(stream.fileno(), "w", closefd=False))
+    at_once = stream.line_buffering or stream.write_through
+    return io.TextIOWrapper(outlet, stream.encoding, "backslashreplace", line_buffering=at_once)
+
+
 def main() -> None:
     # Exit code 1 means a faulty cluster, so no failure of our own may end with it.
+    if sys.__stdout__ and sys.__stderr__:
+        sys.stdout, sys.stderr = _forgiving(sys.__stdout__), _forgiving(sys.__stderr__)
     try:
-        app(prog_name="busbw")
+        try:
+            app(prog_name="busbw")
+        finally:
+            print(end="", flush=True)
     except BusbwError as error:
         print(f"busbw: {error}", file=sys.stderr)
         sys.exit(error.exit_code)

@@ -111,6 +111,8 @@ class Document:
         hint = "Check the indentation and the quotes"
         if "\t" in line:
             hint = "Indent with spaces, not tabs"
+        elif "\N{NO-BREAK SPACE}".encode() in self._bytes:
+            hint = "The file holds no-break spaces, as text from a web page may. Use plain ones"
         elif "[" in line and "flow" in (error.context or ""):
             hint = 'Inside [...] or {...}, put a hostlist in quotes: "gpu[01-04]"'
         return f"{self.path}:{number + 1}: not valid YAML: {error.problem}, in {line.strip()[:80]!r}. {hint}"

@@ -31,6 +31,8 @@ class Section(BaseModel):
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
+    if "," in word:
+        return "Put several values in brackets: [a, b]."
     by_lower = {choice.lower(): choice for choice in choices}
     close = difflib.get_close_matches(word.lower()[:100], by_lower, n=1, cutoff=0.7)
     return (
@@ -80,7 +82,7 @@ def _text(value: Any) -> str:
 
 def _one_line(text: str) -> str:
     if not text.isprintable():
-        raise ValueError("holds a line break or control character. Keep it on one line")
+        raise ValueError("holds a line break or an invisible control character. Remove it")
     return text
 
 

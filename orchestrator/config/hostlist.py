@@ -26,6 +26,14 @@ def expand(hostlist: str | Iterable[str]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(name for part in parts for name in _names(part)))
 
 
+def size(hostlist: str) -> int:
+    """How many names there would be, without making them; 0 for what is no hostlist."""
+    try:
+        return sum(_count("".join(part.split())) for part in _PART.findall(hostlist))
+    except ValueError:
+        return 0
+
+
 def fold(hosts: Iterable[str]) -> str:
     """The short form that `--nodelist` and `--exclude` take. It sorts, so it cannot hold a rank order."""
     names = list(hosts)

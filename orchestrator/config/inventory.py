@@ -30,14 +30,15 @@ from orchestrator.config.launcher import Command, LauncherSection, Simulate, Slu
 from orchestrator.model import EngineName
 
 MAX_GPUS = 72
+MAX_RAILS = 16  # for the largest cluster: a node is named once for each of its leaves
 Mistake = tuple[tuple[str | int, ...], str]
 
 
 def _nic_names(value: Any) -> tuple[str, ...]:
     names = tuple(name for item in as_list(value) for name in str(item).replace(",", " ").split())
     for name in names:
-        if not re.fullmatch(r"\w[\w.:-]{0,63}", name, re.ASCII):
-            raise ValueError(f"{name!r} is not a device name such as mlx5_0")
+        if name.isdigit() or not re.fullmatch(r"\w[\w.:-]{0,63}", name, re.ASCII):
+            raise ValueError(f"{name!r} is not a device name. List them, as in [mlx5_0, mlx5_1]")
     return names
 
 
@@ -47,7 +48,22 @@ def _each_once(nics: tuple[str, ...]) -> tuple[str, ...]:
     return nics
 
 
+def _hosts_up_to(most: int) -> BeforeValidator:
+    """Counts before anything is expanded. An entry that is too long by itself is reported at its own line."""
+
+    def check(entries: Any) -> Any:
+        lists = (entry.get("hosts") for entry in as_list(entries) if isinstance(entry, dict))
+        texts = (",".join(text for text in as_list(hosts) if isinstance(text, str)) for hosts in lists)
+        if sum(size for size in map(hostlist.size, texts) if size <= hostlist.MAX_NODES) > most:
+            raise ValueError(f"together they name more than the limit of {most:,} nodes")
+        return entries
+
+    return BeforeValidator(check)
+
+
 def _program_folder(path: str) -> str:
+    if path.startswith("~"):
+        raise ValueError("no shell expands ~ here. Give the full path")
     if not path or "=" in path:
         raise ValueError("give the folder's path, which may not hold '='")
     return path
@@ -96,7 +112,7 @@ class Fabric(Section):
     adaptive_routing: Switch | None = None
     """What the design calls for."""
     service_levels: ServiceLevels | None = None
-    leaves: tuple[Leaf, ...] = ()
+    leaves: Annotated[tuple[Leaf, ...], _hosts_up_to(MAX_RAILS * hostlist.MAX_NODES)] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,6 +125,7 @@ class Kind:
     gpus: int
     nics: tuple[str, ...]
     nic_gbps: float | None
+    sockets: bool = False  # NCCL is told to use TCP
 
     def nic_of(self, gpu: int) -> str | None:
         """On nodes without GPUs, rank i uses NIC i."""
@@ -140,7 +157,7 @@ class Inventory(Section):
     nccl_tests: Annotated[Line, AfterValidator(_program_folder)] | None = None
     """The folder that holds all_reduce_perf and the rest, built with MPI=1."""
     env: Annotated[dict[EnvName, EnvValue], AfterValidator(_as_nccl_reads)] = {}
-    nodes: Annotated[Several[Nodes], Field(min_length=1)]
+    nodes: Annotated[Several[Nodes], Field(min_length=1), _hosts_up_to(hostlist.MAX_NODES)]
     fabric: Fabric = Fabric()
     hardware: dict[Line, Gpu] = {}
     """Figures that replace or add to the built-in table, by GPU model."""
@@ -152,7 +169,7 @@ class Inventory(Section):
             build = (nodes.gpu and self._model(nodes.gpu), nodes.gpus, nodes.nics, nodes.nic_gbps)
             hosts.setdefault(build, []).extend(nodes.hosts)
         return tuple(
-            Kind(tuple(names), model, self.gpu_figures(model), gpus, nics, gbps)
+            Kind(tuple(names), model, self.gpu_figures(model), gpus, nics, gbps, self.sockets_on_purpose)
             for (model, gpus, nics, gbps), names in hosts.items()
         )
 
@@ -254,8 +271,6 @@ class Inventory(Section):
             if nodes.gpu and not self.gpu_figures(nodes.gpu) and (meant := _likely_models(nodes.gpu)):
                 message = f"unknown model. Did you mean {meant}? If not, describe it under `hardware`"
                 yield ("nodes", index, "gpu"), message
-        if len(seen) > hostlist.MAX_NODES:
-            yield ("nodes",), f"more than the limit of {hostlist.MAX_NODES:,} nodes"
 
     def _leaf_mistakes(self) -> Iterator[Mistake]:
         names: set[str] = set()

@@ -1,6 +1,7 @@
 """Reads users' files, and explains every mistake with its line, its value and the way out."""
 
 import copy
+import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar, get_args
@@ -38,7 +39,11 @@ def load_inventory(path: Path, nodes: str | None = None) -> Inventory:
     inventory = _load(Inventory, path)
     launcher = inventory.launcher
     if isinstance(launcher, Slurm) and launcher.template:
-        template = (path.parent / Path(launcher.template).expanduser()).resolve()
+        template = (path.parent / os.path.expanduser(launcher.template)).resolve()  # noqa: PTH111
+        if not template.is_file():
+            raise InputError(
+                f"{path}: launcher.template: no file {template}. Give its path from the inventory"
+            )
         inventory = inventory.changed(launcher=launcher.model_copy(update={"template": str(template)}))
     return inventory if nodes is None else _narrow(inventory, nodes, path)
 

@@ -1,5 +1,6 @@
 """The suite: what to ask of a cluster."""
 
+import re
 from collections.abc import Callable, Iterator
 from typing import Annotated, Any, Literal
 
@@ -15,6 +16,7 @@ from orchestrator.config.fields import (
     Several,
     Switch,
     did_you_mean,
+    env_value,
     one_of,
     schema_of,
 )
@@ -23,6 +25,13 @@ from orchestrator.model import COLLECTIVES
 
 ALGORITHMS = ("Ring", "Tree", "NVLS", "NVLSTree", "CollNetDirect", "CollNetChain", "PAT")
 PROTOCOLS = ("Simple", "LL", "LL128")
+# A trial would no longer be what its label says, and a healthy cluster would fail for it.
+NOT_IN_ENV = {
+    "NCCL_ALGO=.*": "Use the `algo` axis",
+    "NCCL_P2P_DISABLE=1": "Use the `nvlink` axis",
+    "NCCL_IB_HCA=.*": "Use the `nics` axis, or the inventory's `env`",
+    "NCCL_IB_DISABLE=1|NCCL_NET=socket": "Set it in the inventory's `env`",
+}
 
 
 def _count_or(*words: str, most: int = 100_000) -> Callable[[Any], int | str]:
@@ -99,3 +108,9 @@ class Suite(RootModel[Annotated[Several[Matrix], Field(min_length=1)]]):
         for index, matrix in enumerate(self.root):
             if matrix.sizes.max is not None and matrix.sizes.min > matrix.sizes.max:
                 yield (index, "sizes", "min"), "larger than `max`"
+            for name, values in matrix.env.items():
+                for pattern, way_out in NOT_IN_ENV.items():
+                    if any(
+                        re.fullmatch(pattern, f"{name}={env_value(name, value)}", re.I) for value in values
+                    ):
+                        yield (index, "env", name), f"changes what a trial is checked for. {way_out}"

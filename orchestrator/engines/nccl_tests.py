@@ -66,7 +66,7 @@ class NcclTests:
         ]
         for launch in launches:
             script = self._launcher.script(launch, round_.timeout_s)
-            launch.log.with_suffix(".sh").write_text(script, encoding="utf-8")
+            launch.log.with_suffix(".sh").write_text(script, "utf-8", "surrogateescape")
         return self._launcher.run(launches, round_.timeout_s)
 
     def _no_program_found(self, trials: Sequence[Trial]) -> bool:

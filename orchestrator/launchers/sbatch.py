@@ -96,9 +96,10 @@ def submit(
             return 1
 
     folder.mkdir(mode=0o700, exist_ok=True)  # the call travels as a pickle
-    python = srun.slurm_section(inventory).python or sys.executable
+    # submitit needs the variable, and a site's template knows only `command`.
+    python = ["env", "SUBMITIT_EXECUTOR=slurm", srun.slurm_section(inventory).python or sys.executable]
     try:
-        job = TemplateExecutor(folder, python=shlex.quote(python)).submit(work, run)
+        job = TemplateExecutor(folder, python=shlex.join(python)).submit(work, run)
     except submitit.core.utils.FailedJobError as error:
         raise InputError(f"Slurm refused the job: {str(error).strip()}") from None
     return str(job.job_id)

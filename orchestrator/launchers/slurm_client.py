@@ -87,6 +87,7 @@ class Job:
     state: str
     reason: str = ""
     nodelist: str = ""
+    script: str = ""
 
     @property
     def over(self) -> bool:
@@ -100,15 +101,15 @@ class Job:
 
 def job(job_id: str) -> Job:
     try:
-        line = ask("squeue", "--noheader", "--states=all", f"--jobs={job_id}", "--format=%T|%N|%r").strip()
+        line = ask("squeue", "--noheader", "--states=all", f"--jobs={job_id}", "--format=%T|%N|%r|%o").strip()
     except Stopped as error:
         if "Invalid job id" not in str(error):
             raise
         line = ""
     if not line:  # the controller drops a job some minutes after its end
         return Job(job_id, "FORGOTTEN")
-    state, nodelist, reason = line.splitlines()[0].split("|", 2)
-    return Job(job_id, state, reason, nodelist)
+    state, nodelist, reason, script = line.splitlines()[0].split("|", 3)
+    return Job(job_id, state, reason, nodelist, script)
 
 
 def ending(ended: Job) -> str:

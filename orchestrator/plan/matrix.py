@@ -29,7 +29,8 @@ def expand(inventory: Inventory, suite: Suite, engine: EngineName) -> tuple[list
     grids = [(kind, matrix, _axes(matrix, kind, engine)) for matrix in suite.root for kind in inventory.kinds]
     count = sum(matrix.repeats * math.prod(map(len, axes)) for _, matrix, axes in grids)
     if count > MAX_CELLS:
-        raise InputError(f"the suite has {count:,} cells, past the limit of {MAX_CELLS:,}. Shorten an axis")
+        amount = f"{count:,}" if count < 10**12 else "countless"
+        raise InputError(f"the suite has {amount} cells, past the limit of {MAX_CELLS:,}. Shorten an axis")
     cells: dict[Cell, None] = {}
     left_out: Counter[str] = Counter()
     for kind, matrix, axes in grids:
@@ -91,6 +92,8 @@ def _cell(kind: Kind, matrix: Matrix, nodes: int, collective: str, gpu_sets: Gpu
         algo = "Ring"
     algo, proto, channels = (None if value == "auto" else value for value in (algo, proto, channels))
     env = tuple((name, env_value(name, value)) for name, value in zip(matrix.env, values, strict=True))
+    if level := dict(env).get("NCCL_NET_GDR_LEVEL"):  # it wins, so the label must follow it
+        gdr = level.upper() not in ("LOC", "0")
     settings = Settings(gdr, nvlink, algo, proto, channels, routing, _some_nics(kind, nics), env=env)
     return Cell(kind, collective, nodes, gpu_sets, settings, Sizes(0, 0), matrix.iters, matrix.warmup)
 

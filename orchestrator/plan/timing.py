@@ -14,6 +14,7 @@ SLOWEST_SHARE = 0.15  # of the healthy rate: slower than this counts as a hang
 HOST_MEMORY_GBS = 5.0
 UNKNOWN_NIC_GBS = 3.0
 WITHOUT_GDR = 0.4
+SOCKETS_GBS = 2.0  # for a whole node: TCP is bound by its cores
 CHANNEL_GBS = 10.0
 LL_SHARE = 0.25
 HOP_S = 10e-6
@@ -39,6 +40,8 @@ def _path_busbw(trial: Trial, kind: Kind, engine: EngineName) -> float:
     nics = len(settings.nics or {kind.nic_of(index) for index in trial.gpus})
     rings = trial.collective not in ("alltoall", "sendrecv", "scatter", "gather") and not settings.loopback
     network = port * (nics if rings else nics / gpus) * (WITHOUT_GDR if settings.gdr is False else 1)
+    if kind.sockets and engine != "probe-host":
+        network = min(network, SOCKETS_GBS * (1 if rings else 1 / gpus))
     return network if gpus == 1 and engine != "probe-host" else min(inside, network)
 
 

@@ -28,7 +28,7 @@ def start(run: Run, detach: bool = False) -> "Report | None":
             return _here(run, slurm)
         run.update(holder=None)
         job.submit(run)
-    return None if detach else follow(run)
+    return None if detach else follow(run, started=True)
 
 
 def _here(run: Run, slurm: bool) -> "Report":
@@ -42,12 +42,12 @@ def _here(run: Run, slurm: bool) -> "Report":
     return loop.conduct(run)
 
 
-def follow(run: Run) -> "Report":
+def follow(run: Run, started: bool = False) -> "Report":
     """Waits for whoever works on the run."""
     from orchestrator.runner import loop  # noqa: F401  # loads while the job queues
 
     if live_job(run):
-        return settle(run, job.Follower(run).follow())
+        return settle(run, job.Follower(run, started).follow())
     while run.locked:
         time.sleep(0.2)
     return settle(run)
@@ -84,7 +84,7 @@ def live_job(run: Run) -> slurm_client.Job | None:
     state = run.state
     if not state.job or (state.holder is None and (state.finished or state.stopped)):
         return None
-    found = slurm_client.job(state.job)
+    found = job.own(run)
     if (why := job.orphaned(run, found)) and run.writable:
         job.end(run)
         run.update(stopped=why)

@@ -13,7 +13,7 @@ from orchestrator.launchers import sbatch, slurm_client
 from orchestrator.launchers.srun import slurm_section
 from orchestrator.plan.sweep import Sweep
 from orchestrator.runner.interruptions import REASONS, Interruptions
-from orchestrator.runner.progress import by_reason, say
+from orchestrator.runner.progress import NEW_RUN, by_reason, say
 from orchestrator.store import Run
 
 HUNT_MINUTES = 45
@@ -60,7 +60,8 @@ def note_unavailable(run: Run) -> Inventory:
     inventory = run.inventory if begun else run.setup.inventory
     missing = unavailable(inventory)
     if len(missing) == len(inventory.hosts):
-        raise Stopped(f"none of the nodes can be had. {by_reason(missing)}")
+        run.update(stopped=f"none of the nodes can be had. {by_reason(missing)}")
+        raise Stopped(run.state.stopped)
     if begun and missing and not run.setup.suite:
         _require_dead(missing)
     if missing:
@@ -82,10 +83,18 @@ def submit(run: Run) -> str:
     """The caller holds the run's lock."""
     inventory = note_unavailable(run)
     job_id = sbatch.submit(inventory, run.job_folder, _minutes(run, inventory), _work, run.path)
-    run.update(job=job_id, stopped=None, refused=False)
+    run.update(job=job_id, job_script=None, stopped=None, refused=False)
     run.verdict_file.unlink(missing_ok=True)
+    run.update(job_script=slurm_client.job(job_id).script)
     say(f"queued job {job_id} on {fold(inventory.hosts)}")
     return job_id
+
+
+def own(run: Run) -> slurm_client.Job:
+    """On another cluster, or once ids have come round again, the id may be that of a stranger's job."""
+    state = run.state
+    found = slurm_client.job(str(state.job))
+    return found if state.job_script in (None, found.script) else slurm_client.Job(found.id, "FORGOTTEN")
 
 
 def _work(path: Path) -> None:
@@ -114,10 +123,11 @@ def _minutes(run: Run, inventory: Inventory) -> int:
 
 
 class Follower:
-    """Shows a job's progress until it is over. Ctrl-C cancels it; a closed terminal leaves it running."""
+    """Shows a job's progress until it is over. Ctrl-C cancels it only for the command that `started` it."""
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Run, started: bool) -> None:
         self._run = run
+        self._started = started
         self._shown = 0
         self._reason = ""
         self._reason_since = time.monotonic()
@@ -128,7 +138,7 @@ class Follower:
             pause, next_question = ASK_S[0], time.monotonic() + ASK_S[0]
             while interruptions.signal is None and not self._loop_ended():
                 if time.monotonic() >= next_question:
-                    job = slurm_client.job(self._job_id)
+                    job = self._ask()
                     if job.over or job.state == "COMPLETING":
                         break
                     if (
@@ -141,8 +151,8 @@ class Follower:
                     next_question = time.monotonic() + pause
                 self._relay()
                 time.sleep(LOOK_S)
-            if interruptions.signal == signal.SIGHUP:
-                raise Stopped(f"job {self._job_id} goes on without this terminal")
+            if interruptions.signal == signal.SIGHUP or (interruptions.signal and not self._started):
+                raise Stopped(f"job {self._job_id} goes on. `busbw cancel` stops it")
             if interruptions.signal is not None:
                 return self._end(REASONS[signal.Signals(interruptions.signal)])
             wait_to_leave(self._run)
@@ -153,6 +163,12 @@ class Follower:
     def _job_id(self) -> str:
         return str(self._run.state.job)
 
+    def _ask(self) -> slurm_client.Job:
+        try:
+            return slurm_client.job(self._job_id)
+        except Stopped as error:
+            raise Stopped(f"{error}\njob {self._job_id} goes on. Follow it with `busbw status`") from None
+
     def _loop_ended(self) -> bool:
         state = self._run.state
         return state.holder is None and (state.finished or state.stopped is not None)
@@ -162,11 +178,14 @@ class Follower:
             self._reason, self._reason_since = job.reason, time.monotonic()
             if job.reason != "None":
                 say(f"job {job.id} waits: {job.reason}")
+        if not self._run.writable:  # someone else's run
+            return None
         state = self._run.state
         if unavailable(self._run.inventory).keys() - state.lost.keys():
-            slurm_client.ask("scancel", job.id)
             with self._run.lock(wait_s=LEAVE_S):
-                submit(self._run)
+                if self._job_id == job.id:  # or another follower came first
+                    slurm_client.ask("scancel", job.id)
+                    submit(self._run)
             self._shown = 0
         elif (
             any(word in job.reason for word in HOPELESS)
@@ -218,8 +237,13 @@ def wait_to_leave(run: Run) -> None:
 
 def why_it_ended(run: Run) -> str:
     """For a job that ended without our loop saying why."""
-    ending = slurm_client.ending(slurm_client.job(str(run.state.job)))
+    job = own(run)
+    ending = slurm_client.ending(job)
     if not output_file(run).exists():
         return ending + f". It wrote nothing: the nodes must share {run.path}" * ("failed" in ending)
     last = output_file(run).read_text(errors="replace").strip().rpartition("\n")[2]
-    return ending + f". Its last output: {last[:300]}" * bool(last and run.state.holder is None)
+    if run.state.holder is not None:
+        return ending + f". Its loop died: see {output_file(run)}" * (job.state == "FAILED")
+    ending += f". Its last output: {last[:300]}" * bool(last)
+    way_out = f". busbw never started in it: check the launcher's `setup`, `python` and `template`. {NEW_RUN}"
+    return ending + way_out * (job.state in ("FAILED", "COMPLETED"))

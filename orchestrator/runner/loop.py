@@ -92,7 +92,7 @@ def _run_rounds(run: Run, launcher: Launcher, results: list[Result]) -> None:
             if upcoming.round.number == 1:
                 _require_sound_set_up(fresh)
     snapshot.record(run, launcher, "after")
-    run.update(finished=True, seconds_left=None)
+    run.update(finished=True, rounds_run=run.rounds_done, seconds_left=None)
 
 
 def _run_round(run: Run, launcher: Launcher, engine: Engine, round_: Round) -> list[Result]:
@@ -151,4 +151,4 @@ def _require_sound_set_up(results: Sequence[Result]) -> None:
     first = results[0]
     if first.flaw and all(map(broken, results)):
         fix = f" {first.log.causes[0].fix}" if first.log.causes else ""
-        raise Stopped(f"every trial of the first round failed: {first.flaw.text}.{fix}")
+        raise Stopped(f"every trial of the first round failed: {first.flaw.text}.{fix} {progress.NEW_RUN}")

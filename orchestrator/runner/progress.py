@@ -9,6 +9,8 @@ from orchestrator.config.hostlist import fold
 from orchestrator.results import Result
 from orchestrator.runner.sources import Upcoming
 
+NEW_RUN = "If you change the inventory, start a new run: a resume keeps the old one"
+
 
 def say(message: str, end: str = "\n") -> None:
     with contextlib.suppress(OSError):  # a full disk or a closed pipe must not end the measurements

@@ -50,6 +50,8 @@ def test_every_setting_reaches_every_rank_in_one_job(lab, tmp_path):
     leaves = [{"name": "even", "hosts": "node04,node02"}, {"name": "odd", "hosts": "node01,node03"}]
     suite = SMALL | {"nodes": [1, 2, "all"], "gpus": [2], "gdr": ["on", "off"]}
     launcher = {"kind": "slurm", "setup": ["export FAKE_MODULE=loaded NCCL_TESTS_SPLIT='MOD 2'"]}
+    launcher["template"] = "site.j2"
+    (tmp_path / "site.j2").write_text('{% include "header.j2" %}\nexec {{ command }}\n')
     given = files(tmp_path, suite, launcher=launcher, env={"FAKE_TEXT": awkward}, fabric={"leaves": leaves})
     out = tmp_path / "my run"
 
@@ -175,6 +177,11 @@ def test_a_build_without_mpi_is_recognised_at_once(lab, tmp_path):
 def test_mistakes_that_only_the_cluster_shows_exit_2(lab, tmp_path, changes, said):
     done = lab.busbw("run", *files(tmp_path, **changes), "--out", tmp_path / "out")
     assert (done.returncode, said in done.stderr, "Traceback" in done.stderr) == (2, True, False), done.stderr
+
+
+def test_a_job_that_ends_before_the_loop_starts_says_what_to_check(lab, tmp_path):
+    done = lab.busbw("run", *files(tmp_path, launcher={"setup": "exit 1"}), "--out", tmp_path / "out")
+    assert (done.returncode, "check the launcher's `setup`" in done.stderr) == (3, True), done.stderr
 
 
 def test_standalone_scripts_give_logs_that_report_reads(lab, tmp_path):

@@ -89,6 +89,16 @@ def test_every_mistake_is_listed_at_once_with_its_line_value_and_way_out(tmp_pat
     [
         ("gpu[01-03]", "n[1-999999999]", "limit of 100,000 nodes"),
         ("gpu[01-03]", "a[1-999]b[1-999]", "limit of 100,000 nodes"),
+        ("nodes:\n", "nodes:\n" + '  - {hosts: "n[1-60000]", gpus: 8}\n' * 2, "limit of 100,000 nodes"),
+        (
+            "leaves:\n",
+            "leaves:\n" + '    - {name: b, hosts: "n[1-90000]"}\n' * 20,
+            "limit of 1,600,000 nodes",
+        ),
+        ("[mlx5_0, mlx5_1]", "4", "not a device name"),
+        ("/opt/nccl tests", "~/nccl-tests", "full path"),
+        ("kind: slurm", "template: ~nobody-here/job.j2", "launcher.template: no file"),
+        ("name: atlas", "name:\u00a0atlas", "no-break spaces"),
         ("gpu[01-03]", "gpu[03-01]", "rising range"),
         ("gpu[01-03]", "gpu[01-03", "brackets"),
         ("gpu[01-03]", "-oProxyCommand=x", "not a host name"),
@@ -113,6 +123,21 @@ def test_every_mistake_is_listed_at_once_with_its_line_value_and_way_out(tmp_pat
 )
 def test_a_mistake_names_its_cause(tmp_path, clean, typed, said):
     assert said in mistakes(tmp_path, CLEAN.replace(clean, typed, 1))
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ("nodes: 1,2,4", "in brackets"),
+        ("env: {NCCL_P2P_DISABLE: [off, on]}", "`nvlink` axis"),
+        ("env: {NCCL_IB_HCA: mlx5_0}", "`nics` axis"),
+        ("env: {NCCL_NET: [IB, Socket]}", "inventory's `env`"),
+    ],
+)
+def test_a_mistake_in_a_suite_names_the_way_out(tmp_path, text, said):
+    (tmp_path / "suite.yaml").write_text(text)
+    with pytest.raises(InputError, match=f"suite.yaml:1: .*{said}"):
+        load_suite(str(tmp_path / "suite.yaml"))
 
 
 def test_files_that_are_no_inventory_are_refused(tmp_path):

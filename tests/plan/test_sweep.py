@@ -121,7 +121,7 @@ def test_an_exploding_matrix_is_refused():
 
 
 def test_a_suite_with_nothing_to_run_says_why():
-    with pytest.raises(InputError, match="nothing to run.*4 nodes are asked for"):
+    with pytest.raises(InputError, match=r"nothing to run.*4 nodes are asked for"):
         Sweep(inventory(2), suite(nodes=4), "nccl-tests")
 
 
@@ -152,3 +152,20 @@ def test_mistakes_in_both_files_come_together_with_exit_2(tmp_path):
     )
     assert done.returncode == 2
     assert "nmae" in done.stderr and "maybe" in done.stderr and "Traceback" not in done.stderr
+
+
+def test_a_gdr_level_in_the_suites_env_sets_the_label():
+    matrix = suite(nodes=2, gdr=[True, False], env={"NCCL_NET_GDR_LEVEL": ["LOC", "SYS"]})
+    settings = [slot.cells[0].settings for slot in Sweep(inventory(), matrix, "nccl-tests").slots]
+    assert [(each.gdr, each.env[0][1]) for each in settings] == [(False, "LOC"), (True, "SYS")]
+
+
+def test_a_count_of_cells_too_long_to_print_is_refused():
+    with pytest.raises(InputError, match="past the limit"):
+        Sweep(inventory(), suite(env={f"A{n}": [1, 2] for n in range(15_000)}), "nccl-tests")
+
+
+def test_tcp_on_purpose_gets_the_time_that_tcp_takes():
+    matrix = suite(nodes=2, sizes="8G")
+    (round_,) = Sweep(inventory(env={"NCCL_NET": "Socket"}), matrix, "nccl-tests").rounds()
+    assert round_.timeout_s > 2 * 25 * 15  # 25 operations each way, of 15 s at 1 GB/s

@@ -1,16 +1,20 @@
 """`busbw run`, `status`, `cancel` and `resume`, where no scheduler is needed."""
 
 import json
+import os
+import shutil
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 from orchestrator import runner
-from orchestrator.errors import InputError
+from orchestrator.errors import InputError, Stopped
+from orchestrator.launchers import slurm_client
 from orchestrator.results import read_results
-from orchestrator.runner import control
+from orchestrator.runner import control, job
 from orchestrator.store import Run
 from tests.builders import busbw, cluster, inventory, suite, verdict, write
 from tests.cluster.harness import wait_until
@@ -67,6 +71,87 @@ def test_a_newer_or_damaged_folder_is_refused_clearly(tmp_path, text, said):
     (tmp_path / "run.json").write_text(text)
     with pytest.raises(InputError, match=said):
         Run.open(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [("rounds/0002", None), ("state.json", "[]"), ("rounds/0001/round.json", "{}"), ("rounds/0001/steps.json", "{}")],
+)  # fmt: skip
+def test_a_finished_run_that_has_lost_a_part_is_refused_and_does_not_pass(tmp_path, name, text):
+    run = runner.create(inventory(2, launcher=SIMULATE), tmp_path, suite(nodes=[1, 2], sizes="4G"))
+    assert control.start(run).verdict.status == "pass"
+    (tmp_path / name).write_text(text) if text else shutil.rmtree(tmp_path / name)
+
+    with pytest.raises(InputError, match=f"{name}.* is (missing|damaged)"):
+        control.settle(run)
+
+
+def test_a_strangers_job_with_the_same_id_is_left_alone(tmp_path, monkeypatch):
+    run = runner.create(inventory(2), tmp_path, suite())
+    run.update(job="7", job_script="/runs/a/job/ours.sh", holder="gpu01:5")
+    asked = []
+    monkeypatch.setattr(
+        slurm_client, "ask", lambda *argv: asked.append(argv[0]) or "RUNNING|n9|None|/train.sh"
+    )
+
+    assert control.under_way(run) is None
+    assert control.cancel(run).verdict.status == "inconclusive"
+    assert set(asked) == {"squeue"}
+
+
+def test_a_signal_ends_only_the_watching_of_a_job_that_another_command_started(tmp_path, monkeypatch):
+    run = runner.create(inventory(2), tmp_path, suite())
+    run.update(job="7")
+    monkeypatch.setattr(slurm_client, "ask", lambda *_: "RUNNING|gpu01|None|/ours.sh")
+    monkeypatch.setattr(job.Follower, "_relay", lambda _: signal.raise_signal(signal.SIGTERM))
+    monkeypatch.setattr(job, "end", lambda _: pytest.fail("the job was cancelled"))
+
+    with pytest.raises(Stopped, match="job 7 goes on"):
+        control.follow(run)
+
+
+def test_a_run_that_got_no_node_remembers_why(tmp_path, monkeypatch):
+    run = runner.create(inventory(2), tmp_path, suite())
+    monkeypatch.delenv("SLURM_JOB_ID", raising=False)
+    monkeypatch.setattr(
+        slurm_client, "ask", lambda *_: "gpu01|p|1:00|drained||fan\ngpu02|p|1:00|drained||fan"
+    )
+
+    with pytest.raises(Stopped):
+        control.start(run)
+
+    assert "drained (fan)" in run.state.stopped
+
+
+def test_a_controller_that_falls_silent_does_not_hide_that_the_job_goes_on(tmp_path, monkeypatch):
+    def silent(*_):
+        raise Stopped("squeue failed")
+
+    run = runner.create(inventory(2), tmp_path, suite())
+    run.update(job="7")
+    monkeypatch.setattr(slurm_client, "ask", silent)
+
+    with pytest.raises(Stopped, match="squeue failed\njob 7 goes on"):
+        job.Follower(run, started=True).follow()
+
+
+def test_a_run_works_in_a_folder_whose_name_is_not_utf8(tmp_path):
+    out = tmp_path / os.fsdecode(b"Z\xfcrich")
+    run = runner.create(inventory(2, launcher=SIMULATE), out, suite(nodes=2, sizes="4G"))
+    assert control.start(run).verdict.status == "pass"
+
+
+def test_a_closed_pipe_a_plain_locale_and_a_full_output_are_no_fault_of_the_cluster(tmp_path):
+    path = write(tmp_path / "c.yaml", cluster(2, name="Z\u00fcrich", launcher=SIMULATE))
+    command = [sys.executable, "-m", "orchestrator", "plan", path]
+    reader, writer = os.pipe()
+    os.close(reader)
+    with os.fdopen(writer) as pipe:
+        plain = os.environ | {"PYTHONIOENCODING": "ascii"}
+        assert subprocess.run(command, stdout=pipe, env=plain).returncode == 0
+    with Path("/dev/full").open("w") as full:
+        done = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True)
+    assert (done.returncode, done.stderr) == (3, "busbw: No space left on device\n")
 
 
 def test_a_sweep_goes_on_without_a_node_that_hangs(tmp_path):

@@ -14,5 +14,4 @@
 
 # One allocation for the whole run: the loop below starts each trial as an srun step.
 # It replaces this shell, so that Slurm's signals reach it.
-export SUBMITIT_EXECUTOR=slurm
 exec python -m work
