@@ -59,6 +59,8 @@ class Inquiry:
         if self._fabric and not partners.crosses_leaves and not (retests and site.resident):
             self._fabric.book(booking)
         if len(booking.trials) > retests:
+            if not site.resident:
+                partners.book_inside_leaves(ends)
             return booking.trials
         partners.book(ends)
         near_guilt = SLOW / 2 if site.resident else 1.5 * SLOW

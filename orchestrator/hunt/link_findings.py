@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import groupby
 from statistics import median
 
@@ -38,10 +39,36 @@ def verdicts(links: Links) -> Iterator[Verdict]:
         yield Verdict(doubts=(doubt,), undecided=_hosts(ports))
     findings = [*_no_gdr(links), *behind_acs, *_dead(links), *_unsteady(links, slow)]
     findings += [_slow(links, port, proof) for port, proof in slow.items() if port not in links.lost_link]
-    yield Verdict(tuple(finding for finding in findings if finding.host not in links.nodes.out))
+    yield Verdict(_as_proven(links, [each for each in findings if each.host not in links.nodes.out]))
     yield from _short(links)
     yield from _unsettled(links)
     yield Verdict(advice=tuple(_sensitivity(links)))
+
+
+def _as_proven(links: Links, findings: Sequence[Finding]) -> tuple[Finding, ...]:
+    """A finding keeps its NIC only if the trials showed that they used it. If not, it names the node, once."""
+    doubts = {port: why for each in links.timed if (why := each.result.unverified) for port in each.ports}
+    timed = {port for each in links.timed for port in each.ports}
+    verified = {links.site.lane_of[port] for port in timed - doubts.keys()}
+    # A dead NIC has no trial to verify, so the same NIC of other nodes speaks for it.
+    lanes = {lane: why for port, why in doubts.items() if (lane := links.site.lane_of[port]) not in verified}
+    proven: dict[object, Finding] = {}
+    for finding in findings:
+        port = Port(finding.host or "", finding.nic)
+        if finding.nic and port not in links.lost_link:
+            why = doubts.get(port) if port in timed else lanes.get(links.site.lane_of[port])
+            finding = _without_nic(finding, port, why) if why else finding
+        proven.setdefault((finding.cause, finding.host, finding.nic), finding)
+    return tuple(proven.values())
+
+
+def _without_nic(finding: Finding, port: Port, why: str) -> Finding:
+    return replace(
+        finding,
+        nic=None,
+        summary=finding.summary.replace(str(port), f"A link of {port.host}", 1),
+        evidence=(*finding.evidence, f"The trials could not show which NIC they used: {why}."),
+    )
 
 
 def _hosts(ports: Iterable[Port]) -> tuple[str, ...]:
@@ -64,6 +91,8 @@ def _slow(links: Links, port: Port, proof: Sequence[Reading]) -> Finding:
     evidence = tuple(
         f"With GDR off it reaches {figure(each.rate)} GB/s, so ACS is not the cause." for each in contrast
     )
+    if not contrast and links.may_be_acs(proof[0]):
+        evidence = ("It was not tried with GDR off, so ACS may be the cause: hunt this node again to tell.",)
     return Finding(
         "slow-link",
         summary,

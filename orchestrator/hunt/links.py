@@ -10,6 +10,7 @@ from typing import NamedTuple
 from orchestrator.analysis.expected import Case, Expected, expect
 from orchestrator.config.inventory import Kind
 from orchestrator.hunt import failures, questions
+from orchestrator.hunt.congestion import maybe_congested
 from orchestrator.hunt.groups import Groups
 from orchestrator.hunt.nodes import Nodes
 from orchestrator.hunt.readings import Reading, Yardstick, yardstick
@@ -26,6 +27,7 @@ DIP, DIP_SIGMAS = 0.2, 7
 SLOW_ROUTE, SLOW_ROUTE_SIGMAS = 0.08, 4
 NEAR_THE_WIRE = 0.96
 LEANING = -0.5
+MAY_BE_ACS = 0.85
 
 
 class End(NamedTuple):
@@ -56,6 +58,7 @@ class Links:
         self.trials = Trials(site, self._gauged(), self.lanes_without_gdr)
         self._find_yardsticks()
         self.collided = {each for each in self.timed if self._may_have_collided(each)}
+        self.congested = maybe_congested(site, self.readings, lambda each: self.stick(each).share(each))
         telling = [each for each in self.timed if each not in self.collided]
         self.tried = {end for each in telling for end in self.ends(each)}
         self.groups = Groups(site, [each for each in telling if self._can_accuse(each)], self.stick)
@@ -137,6 +140,9 @@ class Links:
     def is_slow_route(self, reading: Reading) -> bool:
         return self.share(reading) < 1 - self.stick(reading).margin(SLOW_ROUTE, SLOW_ROUTE_SIGMAS)
 
+    def may_be_acs(self, reading: Reading) -> bool:
+        return bool(reading.trial.settings.gdr) and self.share(reading) < MAY_BE_ACS
+
     def dips(self, reading: Reading) -> list[float]:
         depth = min(max(DIP, DIP_SIGMAS * self.stick(reading).scatter), 0.6)
         return reading.samples[: bisect(reading.samples, reading.rate * (1 - depth))]
@@ -171,10 +177,16 @@ class Links:
             if each.rate and each.trial.purpose == questions.LINK and each not in self.collided:
                 weight = slowness(self.share(each), self.stick(each), self.site.quick)
                 weight = max(weight, -SHARED) if self._may_all_be_slow(each) else weight
-                yield Sign(each, self.ends(each), weight, self._can_accuse(each))
+                yield Sign(
+                    each, self.ends(each), weight, self._can_accuse(each) and each not in self.congested
+                )
             elif each.rate and each.trial.purpose == questions.SURVEY:
                 # It crosses leaves, so it can clear its ports but not accuse them.
                 if (weight := slowness(self.share(each), self.stick(each), self.site.quick)) < SLOW:
+                    yield Sign(each, self.ends(each), weight, proof=False)
+            elif each.rate and each.trial.purpose in questions.RINGS:
+                # A ring keeps the pace of its slowest member, so a fast one speaks for all.
+                if (weight := slowness(self.share(each), self.stick(each), self.site.quick)) < 0:
                     yield Sign(each, self.ends(each), weight, proof=False)
             elif each.rate and self._is_slow_alone(each) and alarmed.isdisjoint(ends := self.ends(each)):
                 # Before a route is blamed, its ports must show that they have not slowed since.

@@ -101,6 +101,7 @@ class Exchanges:
 
     def _carries(self, leaf: str, flows: float, like: Exchange | None = None) -> bool:
         """Where trials go one way, a leaf's own proof must go the way of the exchange that it answers."""
+        flows = min(flows, self._site.uplinks[leaf] or flows)  # more than fill its uplinks prove no more
         return any(
             each.full
             and each.flows >= flows

@@ -7,15 +7,14 @@ from itertools import islice
 
 from orchestrator.hunt import questions
 from orchestrator.hunt.links import RECEIVES, End, Links
-from orchestrator.hunt.site import Lane, Port
+from orchestrator.hunt.site import LEAF_REACH, Lane, Port
 from orchestrator.hunt.tally import SHARED
 from orchestrator.hunt.trials import Booking
 
-REACH = 40  # how far to look for a partner on either side, so that the work stays linear
 MOST_BLIND = 4  # trials of a port with partners that are in doubt themselves
 FEW_PARTNERS = 3  # with no more nodes than this, a node's own NICs serve as partners
 CONTROLS = 3
-MAY_BE_ACS = 0.85
+CROWDED_TRIALS = 3  # of an unmapped port, before it waits for a round without rivals
 CONTRASTS = 4  # pairs that stand for a cluster that is slow everywhere
 
 
@@ -24,6 +23,7 @@ class Partners:
         self._links, self._site, self._booking, self._trials = links, links.site, booking, links.trials
         self._open = set(links.open)
         self._usable = {port for port in links.live if port.host not in links.nodes.unproven}
+        self._usable -= self._waiting_for_calm()
         self._met: dict[End, Counter[Port]] = defaultdict(Counter)
         self._tried = {port for each in links.tests for port in each.ports}
         for each in links.tests:
@@ -41,12 +41,29 @@ class Partners:
         self._undisturbed: set[str | None] = set()
         self.crosses_leaves = False  # as far as is known, no booked trial needs the uplinks
 
+    def _waiting_for_calm(self) -> set[Port]:
+        """Of the suspects that congestion may have slowed, one in each neighbourhood runs."""
+        links, last_place, waiting = self._links, -math.inf, set()
+        for end in sorted(links.open, key=lambda end: self._site.place[end.port.host]):
+            against, place = links.slow.against(end), self._site.place[end.port.host]
+            if len(against) >= CROWDED_TRIALS and against[-1] in links.congested:
+                if place - last_place < 2 * LEAF_REACH:
+                    waiting.add(end.port)
+                else:
+                    last_place = place
+        return waiting
+
     def book(self, ends: Iterable[End]) -> None:
         """Suspects choose first if there are cleared partners. If not, the others must clear each other."""
         ends = sorted(ends, key=self._is_suspect)
         self._open = set(ends)
         for end in filter(self._is_suspect, ends):
-            if self._free(end.port) and (partner := self._nearby(end, self._is_cleared)):
+            if self._free(end.port) and (
+                partner := self._next_door(end) or self._nearby(end, self._is_cleared)
+            ):
+                self._book_link(end, partner)
+        for end in ends:
+            if self._free(end.port) and (partner := self._as_before(end)):
                 self._book_link(end, partner)
         waiting = [end for end in ends if self._free(end.port) and not self._book_nearby(end)]
         self._join_odd_ones([end for end in waiting if end.port not in self._tried])
@@ -54,6 +71,13 @@ class Partners:
             if self._free(end.port):
                 self._book_far(end)
         self._book_contrasts()
+
+    def book_inside_leaves(self, ends: Sequence[End]) -> None:
+        """These leave the uplinks to the fabric's trials."""
+        self._open = set(ends)
+        for end in ends:
+            if end.port in self._site.leaf_of and self._free(end.port):
+                self._book_nearby(end)
 
     def book_controls(self) -> None:
         """Sound pairs beside the retests show whether the whole round was disturbed."""
@@ -81,7 +105,7 @@ class Partners:
             self._neighbours[self._site.lane_of[port], self._site.leaf_of.get(port)],
             self._place[port],
         )
-        for step in range(1, min(len(row), REACH)):
+        for step in range(1, min(len(row), LEAF_REACH)):
             yield from (row[other] for other in (place + step, place - step) if 0 <= other < len(row))
 
     def _nearby(self, end: End, fits: Callable[[End], bool], again: bool = False) -> Port | None:
@@ -90,6 +114,19 @@ class Partners:
         if again:
             return min(fitting, key=met.__getitem__, default=None)
         return next((port for port in fitting if port not in met), None)
+
+    def _next_door(self, end: End) -> Port | None:
+        """Without a map, a partner that surely shares the leaf is worth more than one that is surely sound."""
+        if end.port in self._site.leaf_of or self._met[end].total() >= MOST_BLIND:
+            return None
+        return self._nearby(end, lambda other: self._links.suspicion(other) <= 0)
+
+    def _as_before(self, end: End) -> Port | None:
+        """Without a map, a pair that was nearly fast enough runs again, since its path is known to be free."""
+        if end.port in self._site.leaf_of or self._links.suspicion(end) > 0:
+            return None
+        met = (port for port in self._met[end] if self._free(port) and port.nic == end.port.nic)
+        return next((port for port in met if self._links.suspicion(End(port, -end.way)) <= 0), None)
 
     def _book_nearby(self, end: End) -> bool:
         """A suspect needs a cleared partner. Others pair with each other, which tests two at once."""
@@ -101,7 +138,8 @@ class Partners:
         first, second = (self._is_cleared, self._open.__contains__) if suspect else (alike, self._is_cleared)
         blind = self._met[end].total() >= MOST_BLIND
         partner = (
-            self._nearby(end, self._is_cleared if blind else first)
+            self._next_door(end)
+            or self._nearby(end, self._is_cleared if blind else first)
             or (None if blind else self._nearby(end, second))
             or (None if blind else self._nearby(end, self._links.is_likely_sound))
             or self._nearby(end, self._is_cleared, again=True)
@@ -116,9 +154,9 @@ class Partners:
         # A port that is slow across leaves tries both routings, so that a fault of either cannot pass for its own.
         crossed = sum(each.crowd > 0 for each in self._links.slow.against(end))
         static = len(set(map(self._site.leaf_of.get, ports))) > 1 and crossed == 2 == self._met[end].total()
-        self._booking.add(
-            self._trials.loopback(ports) if loopback else self._trials.link(ports, static), ports
-        )
+        steady = self._links.unsteady.cleared.issuperset((end, End(partner, -end.way)))
+        trial = self._trials.link(ports, static, brief=steady and self._is_suspect(end))
+        self._booking.add(self._trials.loopback(ports) if loopback else trial, ports)
         self._note_leaves(ports)
 
     def _note_leaves(self, ports: Sequence[Port]) -> None:
@@ -180,13 +218,13 @@ class Partners:
         leaves = (leaf for leaf in (*self._site.leaves_on[lane], None) if leaf != own)
         calm = (leaf for leaf in leaves if self._has_room(leaf, apart))
         rows = (self._neighbours.get((lane, leaf), ()) for leaf in calm)
-        yield from islice((other for row in rows for other in row if self._free(other)), 4 * REACH)
+        yield from islice((other for row in rows for other in row if self._free(other)), 4 * LEAF_REACH)
 
     def _own_nic(self, end: End) -> Port | None:
         lane, met = self._site.lane_of[end.port], self._met[end]
         if (
             not self._site.on_gpus
-            or sum(port in self._usable for port in self._site.lanes[lane][:REACH]) > FEW_PARTNERS
+            or sum(port in self._usable for port in self._site.lanes[lane][:LEAF_REACH]) > FEW_PARTNERS
         ):
             return None
         own = [port for port in self._site.ports_of(end.port.host) if port != end.port and self._free(port)]
@@ -201,7 +239,7 @@ class Partners:
         done = {port for each in tried for port in each.ports}
         for end, proof in links.slow.guilty.items():
             idle = end.port not in done and end.port not in self._booking.ports
-            if idle and proof[0].trial.settings.gdr and links.share(proof[0]) < MAY_BE_ACS:
+            if idle and links.may_be_acs(proof[0]):
                 others = (*self._around(end.port), *self._far(end.port, apart=False))
                 partner = next((p for p in others if p in links.sound and self._free(p)), None)
                 if partner and end.port.host not in links.nodes.out:

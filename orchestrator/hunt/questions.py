@@ -11,3 +11,4 @@ LOAD = "uplinks under load"
 SPREAD = "all nodes, leaves interleaved"
 GROUPED = "all nodes, leaf by leaf"
 SMALLER = "fewer nodes"
+RINGS = (SPREAD, GROUPED, SMALLER)

@@ -17,6 +17,7 @@ PRIOR_READINGS = 6  # the weight of a first guess at the noise, against the read
 MAD_TO_SIGMA = 1.4826
 COLLISION, COLLISION_SIGMAS = 0.05, 4
 FEW_READINGS, ENOUGH_FIRSTS = 24, 12
+LAGGING_TRIALS = 3
 SCATTER_READINGS = 200  # enough to know it
 LAUNCH_TO_SAMPLE = 1.3  # launches differ at least as much as the samples of one
 STANDS_OUT, STANDS_OUT_SIGMAS = 0.06, 5
@@ -110,7 +111,7 @@ def yardstick(readings: Sequence[Reading], floor: float | None = None) -> Yardst
     Readings below the hardware's `floor` have a say only if there are no others.
     """
     fast = [reading for reading in readings if reading.rate >= (floor or 0)] or readings
-    sound = first if len(first := _first_of_each(fast)) >= ENOUGH_FIRSTS else fast
+    sound = first if len(first := _first_of_each(fast)) >= ENOUGH_FIRSTS else _without_laggards(fast)
     scatter = median(reading.scatter for reading in sound[:: 1 + len(sound) // SCATTER_READINGS])
     logs = sorted(math.log(reading.rate) for reading in sound)
     guess = max(LAUNCH_TO_SAMPLE * scatter, LEAST_NOISE)
@@ -131,10 +132,23 @@ def _first_of_each(readings: Iterable[Reading]) -> list[Reading]:
     seen: set[object] = set()
     first = []
     for reading in readings:
-        if seen.isdisjoint(parts := reading.ports or [(reading.trial.hosts, reading.trial.gpus)]):
+        if seen.isdisjoint(_parts(reading)):
             first.append(reading)
-        seen.update(parts)
+        seen.update(_parts(reading))
     return first
+
+
+def _without_laggards(readings: Sequence[Reading]) -> list[Reading]:
+    """Among few parts, the retests of a slow one would pass for noise, and so hide it."""
+    middle = median(reading.rate for reading in readings)
+    trials = Counter(part for reading in readings for part in _parts(reading))
+    kept_up = {part for reading in readings if reading.rate >= middle for part in _parts(reading)}
+    laggards = {part for part, count in trials.items() if count >= LAGGING_TRIALS} - kept_up
+    return [reading for reading in readings if laggards.isdisjoint(_parts(reading))]
+
+
+def _parts(reading: Reading) -> Sequence[object]:
+    return reading.ports or [(reading.trial.hosts, reading.trial.gpus)]
 
 
 def _start(logs: Sequence[float], noise: float) -> float:

@@ -3,7 +3,7 @@
 import random
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from itertools import zip_longest
+from itertools import chain, zip_longest
 from statistics import fmean, median
 from typing import NamedTuple
 
@@ -51,8 +51,7 @@ class Rings:
         }
         self._usable = {lane: ports for lane, ports in usable.items() if len(ports) >= LEAST_NODES}
         self._still = {port for ports in self._usable.values() for port in ports}
-        purposes = (questions.SPREAD, questions.GROUPED, questions.SMALLER)
-        self._readings = [each for each in links.readings if each.trial.purpose in purposes]
+        self._readings = [each for each in links.readings if each.trial.purpose in questions.RINGS]
         self.wanted: list[Ring] = []  # to explain a slow ring
         self.verdict = Verdict()
         self.lacks_capacity = False
@@ -121,7 +120,9 @@ class Rings:
         grouped = self._apart(lane for lane in lanes if self._opening(lane) == questions.GROUPED)
         spread = self._within_uplinks(lane for lane in lanes if self._opening(lane) == questions.SPREAD)
         rings = [Ring(self._by_leaf(free[lane]), questions.GROUPED) for lane in grouped]
-        self.book(booking, rings + [Ring(self._interleaved(free[lane]), questions.SPREAD) for lane in spread])
+        sharing = Counter(leaf for lane in spread for leaf in self._leaves(lane))
+        rings += [Ring(self._interleaved(free[lane], sharing), questions.SPREAD) for lane in spread]
+        self.book(booking, rings)
 
     def book(self, booking: Booking, rings: Iterable[Ring]) -> None:
         for ring in rings:
@@ -135,7 +136,11 @@ class Rings:
         return self._within(lanes, lambda _: 1)
 
     def _within_uplinks(self, lanes: Iterable[Lane]) -> list[Lane]:
-        return self._within(lanes, lambda leaf: self._site.uplinks[leaf] or len(self._site.lanes))
+        """Each may visit a leaf twice. Lanes of one visit each often take an uplink each, and never collide."""
+        return self._within(lanes, lambda leaf: max(self._uplinks(leaf) // 2, 1))
+
+    def _uplinks(self, leaf: str) -> int:
+        return self._site.uplinks.get(leaf) or len(self._site.lane_of)
 
     def _within(self, lanes: Iterable[Lane], room: Callable[[str], int]) -> list[Lane]:
         used: Counter[str] = Counter()
@@ -155,17 +160,26 @@ class Rings:
     def _by_leaf(self, ports: Iterable[Port]) -> list[Port]:
         return [port for row in self._rows(ports).values() for port in row]
 
-    def _interleaved(self, ports: Sequence[Port]) -> list[Port]:
+    def _interleaved(self, ports: Sequence[Port], rings_on: Counter[str]) -> list[Port]:
         """Visits each leaf as often as its uplinks are built for, in an order that static routes collide on."""
-        site, rng = self._site, random.Random(str(ports[0].nic))
+        rng = random.Random(str(ports[0].nic))
         visits = []
         for leaf, row in self._rows(ports).items():
-            lanes = len({site.lane_of[port] for port in site.leaves.get(leaf, row)})
-            count = max(1, min(len(row), (site.uplinks.get(leaf) or len(site.lane_of)) // lanes))
+            count = min(len(row), self._uplinks(leaf) // max(rings_on[leaf], 1))
             rng.shuffle(row)
+            if leaf:  # two visits begin with ports that are likely to be reached over one uplink
+                uplinks = {port: self._site.uplink(port, leaf) for port in row}
+                busiest = Counter(uplinks.values()).most_common(1)[0][0]
+                first = [port for port in row if uplinks[port] == busiest][:2]
+                row.sort(key=first.__contains__, reverse=True)
             visits.append([row[start::count] for start in range(count)])
-        laps = (rng.sample(lap, len(lap)) for lap in zip_longest(*visits, fillvalue=[]))
-        return [port for lap in laps for visit in lap for port in visit]
+        order: list[Port] = []
+        for lap in (list(filter(None, lap)) for lap in zip_longest(*visits)):
+            rng.shuffle(lap)
+            if order and self._site.leaf_of.get(order[-1]) == self._site.leaf_of.get(lap[0][0]):
+                lap.reverse()  # two visits in a row would be one
+            order += chain.from_iterable(lap)
+        return order
 
     # Why a ring is slow
 

@@ -19,6 +19,7 @@ FEW_SLOW = 3  # a leaf with more slow routes than this has collisions, or too li
 MANY_UPLINKS = 16  # with fewer, two routes often share one by chance
 MOST_RETRACES = 3  # rounds that a leaf with collisions spends on routes that were never slow alone
 FEW_MISSED = 0.25  # of a leaf's uplinks
+ALIKE, ALIKE_SIGMAS = 0.08, 5
 
 
 class Routes:
@@ -69,14 +70,26 @@ class Routes:
         """Either leaf of a slow route may hold the bad link. It is the one that other slow routes share."""
         if not (self.guilty.keys().isdisjoint(self._leaves(route)) and self._links.sound.issuperset(route)):
             return
+        # Any one trial may be disturbed. Unrepeated, it counts if it is slow alike and accuses one leaf only.
+        alike = [each for each in self._slow_alone if each in self._proved or self._are_alike(each, route)]
+        accused = self._accused(route, alike)
+        self.guilty |= accused if len(accused) < 2 else self._accused(route, self._proved)
+
+    def _are_alike(self, one: Route, other: Route) -> bool:
+        margin = self._links.stick(self._readings[one][0]).margin(ALIKE, ALIKE_SIGMAS)
+        return abs(self._best(one)[0] / (self._best(other)[0] or 1) - 1) < margin
+
+    def _accused(self, route: Route, witnesses: list[Route]) -> dict[str, list[Route]]:
+        accused = {}
         for near, far in (route, route[::-1]):
             leaf, other = self._leaf[near], self._leaf[far]
-            touching = [each for each in self._slow_alone if leaf in self._leaves(each)]
+            touching = [each for each in witnesses if leaf in self._leaves(each)]
             elsewhere = any(other not in self._leaves(each) for each in touching)
             if (elsewhere and self._reaches_beyond(self._site.leaves[other], leaf)) or (
                 sum(far in each for each in touching) > 1 and self._follows_the_destination(near, far)
             ):
-                self.guilty[leaf] = [route, *(each for each in touching if each != route)]
+                accused[leaf] = [route, *(each for each in touching if each != route)]
+        return accused
 
     def _follows_the_destination(self, near: Port, far: Port) -> bool:
         """Routes go by destination, so one bad uplink slows all of its leaf's ports to `far`, and no others."""

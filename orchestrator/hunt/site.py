@@ -8,6 +8,8 @@ from orchestrator.config.hostlist import MAX_NODES
 from orchestrator.config.inventory import Inventory, Kind
 from orchestrator.model import EngineName
 
+LEAF_REACH = 40  # places in the inventory beyond which two nodes hardly share a leaf
+
 
 class Port(NamedTuple):
     """A NIC with its slot and cable. `nic` is None where the inventory names none."""
@@ -40,6 +42,7 @@ class Site:
             for kind in inventory.kinds
             for nic in self.gpus_by_nic(kind)
         }
+        self.place = {host: place for place, host in enumerate(inventory.kinds_by_host)}
         self.lane_of = {port: lane for lane, ports in self.lanes.items() for port in ports}
         self.leaf_of = {port: leaf.name for port in self.lane_of if (leaf := inventory.leaf_of(*port))}
 

@@ -14,8 +14,8 @@ from orchestrator.plan.timing import CHECK_OPERATIONS, rough_busbw
 OPERATION_S = 0.0025  # long enough that latency is about a hundredth of it
 LEAST_BYTES, MOST_BYTES = 2**19, 2**32
 USUAL_NIC_GBS = 12.0
-RING_BYTES_PER_NODE = 2**23
-ROWS, NODE_ROWS, FLAP_ROWS = 3, 6, 24  # of two samples each; 48 samples meet a flap that spoils one in ten
+RING_S_PER_NODE = 170e-6  # each node's share of a ring's message, long beside the latency of its hop
+ROWS, STEADY_ROWS, FLAP_ROWS = 3, 6, 24  # of two samples each; 48 meet a flap that spoils one in ten
 ITERS, WARMUP = 4, 1
 FLAP_WATCH_S, PROBE_FLAP_WATCH_S = 3.0, 0.4
 GAUGE_SIZES, GAUGE_BUDGET_S = Sizes(2**18, 2**26, 4), 0.03
@@ -48,13 +48,14 @@ class Trials:
         settings = Settings(algo="Ring", nvlink=switched or None)
         trial = Trial("", "all_reduce", (host,), gpus, Sizes(1, 1), settings, ITERS, WARMUP, purpose)
         size = _size(rough_busbw(trial, kind, self._site.engine) if kind.gpu else 10 * USUAL_NIC_GBS)
-        return replace(trial, sizes=Sizes(min(size, 2**30), min(size, 2**30), samples=NODE_ROWS))
+        return replace(trial, sizes=Sizes(min(size, 2**30), min(size, 2**30), samples=STEADY_ROWS))
 
-    def link(self, ports: Sequence[Port], static: bool = False) -> Trial:
-        """Many short samples, so that a flap shows."""
+    def link(self, ports: Sequence[Port], static: bool = False, brief: bool = False) -> Trial:
+        """Many short samples, so that a flap shows. `brief` is for a link that is slow but steady."""
         kind = self._site.lane_of[ports[0]].kind
         adaptive = False if static and self._adaptive else self._adaptive
-        trial = self._network(ports, questions.LINK, adaptive, self._flap_rows(kind))
+        rows = min(self._flap_rows(kind), STEADY_ROWS) if brief else self._flap_rows(kind)
+        trial = self._network(ports, questions.LINK, adaptive, rows)
         if self.knows_rate(kind):
             return trial
         return replace(trial, purpose=questions.GAUGE, sizes=GAUGE_SIZES, iters=2, budget_s=GAUGE_BUDGET_S)
@@ -82,7 +83,8 @@ class Trials:
 
     def ring(self, ports: Sequence[Port], purpose: str, static: bool = False) -> Trial:
         trial = self._network(ports, purpose, False if static else self._adaptive)
-        size = max(trial.sizes.min, min(_power_of_two(RING_BYTES_PER_NODE * len(ports)), MOST_BYTES))
+        per_node = self._rate(self._site.lane_of[ports[0]].kind) * 1e9 * RING_S_PER_NODE
+        size = max(trial.sizes.min, min(_power_of_two(per_node * len(ports)), MOST_BYTES))
         return replace(trial, sizes=Sizes(size, size, samples=2), iters=2)
 
     def _network(self, ports: Sequence[Port], purpose: str, adaptive: bool | None, rows: int = ROWS) -> Trial:
