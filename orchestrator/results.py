@@ -84,11 +84,13 @@ def read_round(run: Run, round_: Round, steps: Mapping[str, Step]) -> list[Resul
 def prove(trial: Trial, step: Step, log: Log, inventory: Inventory | None = None) -> Result:
     """Holds a log against its trial. A standalone script's log comes without an inventory."""
     one_machine = inventory is not None and inventory.launcher.kind == "local"
+    if log.causes and inventory and inventory.sockets_on_purpose:  # NCCL does not log that NCCL_NET is set
+        log = replace(log, causes=[each for each in log.causes if each.cause != "socket-fallback"])
     names = _inventory_names(trial, log, one_machine)
     result = Result(trial, step, log, names)
     flaw = _bad_ending(result) or _wrong_ranks(trial, log.runs, one_machine, inventory) or _missing_rows(log)
     if flaw or log.labels.get("engine") == "probe-host":
-        return replace(result, flaw=flaw)
+        return replace(result, flaw=flaw, unverified=None if flaw else log.labels.get("unverified"))
     transports = {result.name(host): transport for host, transport in log.transports.items()}
     flaw = _wrong_transport(trial, transports, inventory)
     return replace(result, flaw=flaw, unverified=None if flaw else _unproven(trial, log.runs[0], transports))

@@ -101,6 +101,11 @@ def test_the_nvlink_label_is_held_to_the_log(judge, via, nvlink, status):
     assert judge(log(("gpu01", "gpu01"), via), hosts=("gpu01",), gpus=(0, 1), nvlink=nvlink).status == status
 
 
+def test_a_probe_that_could_not_prove_its_nic_is_marked(judge):
+    result = judge('# busbw {"engine": "probe-host", "unverified": "no counters"}\n' + log(via=""))
+    assert (result.status, result.unverified) == ("unverified", "no counters")
+
+
 def test_where_the_log_cannot_tell_the_figure_is_kept_and_marked(judge):
     result = judge(log(via=""), gdr=True)
     assert (result.status, len(result.rows)) == ("unverified", 1)

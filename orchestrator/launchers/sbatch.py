@@ -1,5 +1,7 @@
 """Job scripts: the one that carries the loop, which submitit submits, and standalone ones."""
 
+import contextlib
+import io
 import json
 import math
 import re
@@ -99,7 +101,8 @@ def submit(
     # submitit needs the variable, and a site's template knows only `command`.
     python = ["env", "SUBMITIT_EXECUTOR=slurm", srun.slurm_section(inventory).python or sys.executable]
     try:
-        job = TemplateExecutor(folder, python=shlex.join(python)).submit(work, run)
+        with contextlib.redirect_stderr(io.StringIO()):  # it prints a refusal as well as raising it
+            job = TemplateExecutor(folder, python=shlex.join(python)).submit(work, run)
     except submitit.core.utils.FailedJobError as error:
         raise InputError(f"Slurm refused the job: {str(error).strip()}") from None
     return str(job.job_id)

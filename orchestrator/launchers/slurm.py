@@ -22,9 +22,10 @@ from orchestrator.store import this_process
 
 STARTS_PER_S = 250  # after a first burst of as many, so as not to flood the controller
 SELF_END_S = 5
+SIGNAL_S = 1  # scancel reaches the live nodes at once, and then waits long for a dead one
 SPARE_STEPS = 10
 IMAGE_IMPORT_S = 1800
-MAX_SINGLE_RETRIES = 256
+MAX_SINGLE_RETRIES = 1024
 # base64, because srun labels every piece of a long line anew; the dot tells a whole reply from a cut one.
 REPLY = 'bash -c "$0" 2>/dev/null </dev/null | base64; echo .'
 
@@ -46,12 +47,10 @@ class SlurmLauncher(ProcessLauncher):
         if options := srun.container_options(self._resolved):
             hosts, log = self.inventory.hosts, self._scratch_file()
             argv = [*srun.placement_options(hosts, 1, 0), "--mpi=none", *options, "true"]
-            if self.watch([("image", lambda: self._srun(argv, hosts, 1, log))], IMAGE_IMPORT_S)[
-                "image"
-            ].exit_code:
-                raise Stopped(
-                    f"the container did not start: {log.read_text(errors='replace').strip()[-500:]}"
-                )
+            steps = self.watch([("image", partial(self._srun, argv, hosts, 1, log))], IMAGE_IMPORT_S)
+            if steps["image"].exit_code:
+                said = log.read_text(errors="replace").strip()[-500:]
+                raise Stopped(f"the container did not start: {said}")
 
     def run(self, launches: Sequence[Launch], timeout_s: float) -> dict[str, Step]:
         limit = int(self._settings.get("MaxStepCount", 40_000)) - SPARE_STEPS
@@ -86,7 +85,7 @@ class SlurmLauncher(ProcessLauncher):
                 )
                 steps = (line.partition(" ") for line in listed.splitlines())
                 if ours := [step for step, _, name in steps if name in names]:
-                    slurm_client.ask("scancel", "--signal=KILL", *ours)
+                    slurm_client.ask("scancel", "--signal=KILL", *ours, timeout_s=SIGNAL_S)
 
     def require_service(self) -> None:
         if self._job and (job := slurm_client.job(self._job)).state != "RUNNING":
@@ -99,14 +98,13 @@ class SlurmLauncher(ProcessLauncher):
         for host in hosts:
             if host not in replies.failures:
                 groups.setdefault(self._gres_gpus(host, nodes[host]), []).append(host)
-        deadline = time.monotonic() + timeout_s
         self._ask(list(groups.items()), script, timeout_s, replies)
-        # Slurm refuses a whole step for one bad node, so ask the silent ones singly.
+        # One bad node can hold up or spoil a whole step, so several silent ones are asked singly.
         silent = [
             (gpus, [host]) for gpus, group in groups.items() for host in group if host in replies.failures
         ]
-        if 1 < len(silent) <= MAX_SINGLE_RETRIES and (left := deadline - time.monotonic()) > 1:
-            self._ask(silent, script, left, replies)
+        if 1 < len(silent) <= MAX_SINGLE_RETRIES:
+            self._ask(silent, script, timeout_s, replies)
         return replies
 
     def close(self) -> None:

@@ -22,7 +22,7 @@ FINAL_STATES = {
 }
 
 
-def ask(*argv: str) -> str:
+def ask(*argv: str, timeout_s: float = ANSWER_S) -> str:
     # A user's default filters and formats would change the answers.
     env = {
         name: value
@@ -32,14 +32,14 @@ def ask(*argv: str) -> str:
     try:
         done = subprocess.run(
             argv, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace",
-            timeout=ANSWER_S, env=env, start_new_session=True,
+            timeout=timeout_s, env=env, start_new_session=True,
         )  # fmt: skip
     except FileNotFoundError:
         raise InputError(
             f"{argv[0]} is not on PATH. Run this on a Slurm login node, or use another launcher"
         ) from None
     except subprocess.TimeoutExpired:
-        raise Stopped(f"Slurm's controller did not answer {argv[0]} within {ANSWER_S} s") from None
+        raise Stopped(f"Slurm's controller did not answer {argv[0]} within {timeout_s} s") from None
     if done.returncode:
         raise Stopped(f"{argv[0]} failed: {(done.stderr or done.stdout).strip()}")
     return done.stdout or done.stderr

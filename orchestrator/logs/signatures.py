@@ -83,6 +83,11 @@ _TABLE: list[tuple[Any, ...]] = [
     ("mpi-launch", FATAL, r"(?:orted|prted|mpirun|hydra_pmi_proxy): (?:command )?not found"),
     ("mpi-launch", FATAL, r"[Ii]nvalid MPI (?:plugin name|type)|Cannot create context for mpi/|execve\(\): "),
     ("mpi-launch", FATAL, r"unable to complete a TCP connection|HYDU_create_process.*execvp error"),
+    (
+        "mpi-launch",
+        FATAL,
+        r"OPAL ERROR: \w[\w ]* in file (?:ext|pmix)\w*_client\.c|(?:srun|mpirun): unrecognized",
+    ),
     ("mpi-launch", DOUBTFUL, r"Open MPI failed to TCP connect|MPI processes are unable to reach each other"),
     ("mpi-launch", DOUBTFUL, r"Host key verification failed|Permission denied \(publickey"),
     ("mpi-launch", DOUBTFUL, r"ssh: (?:connect to host|Could not resolve)|unexpected process identifier"),

@@ -37,6 +37,8 @@ class Cell:
     def ranks_text(self) -> str:
         if self.gpu_sets == (tuple(range(len(self.gpu_sets[0]))),):
             return str(len(self.gpu_sets[0]))
+        if len(self.gpu_sets[0]) == 1:
+            return f"only {self.gpu_sets[0][0]}"
         return " ".join("+".join(map(str, gpus)) for gpus in self.gpu_sets)
 
     def shape_text(self, engine: EngineName) -> str:

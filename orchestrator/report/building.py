@@ -137,7 +137,9 @@ def _what_is_missing(run: Run, state: State, prefix: str) -> Verdict:
         doubts.append("Nothing was measured.")
     for reason in dict.fromkeys(state.absent.values()):
         hosts = hostlist(host for host, why in state.absent.items() if why == reason)
-        advice.append(f"Untested, because not available ({reason}): {hosts}.")
+        # A node that an admin took out is no news. One that has gone silent may be.
+        remarks = doubts if "not responding" in reason and not reason.startswith("drain") else advice
+        remarks.append(f"Untested, because not available ({reason}): {hosts}.")
     lost = tuple(state.lost) if run.setup.kind == "run" else ()  # a hunt judges them itself
     if lost:
         doubts.append(f"{hostlist(lost)} could not be had for the resume, and missed the later rounds.")

@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import gc
 import os
 import shutil
 from collections.abc import Sequence
@@ -89,6 +90,7 @@ def _run_rounds(run: Run, launcher: Launcher, results: list[Result]) -> None:
             fresh = _run_round(run, launcher, engine, upcoming.round)
             progress.mention_failures(fresh)
             results += fresh
+            gc.freeze()  # results stay to the end, and the collector would walk them again and again
             if upcoming.round.number == 1:
                 _require_sound_set_up(fresh)
     snapshot.record(run, launcher, "after")

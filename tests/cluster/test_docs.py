@@ -47,7 +47,7 @@ def lab():
 def home(tmp_path_factory):
     """The files that the pages speak of."""
     home = tmp_path_factory.mktemp("home")
-    inventory = write(home / "cluster.yaml", cluster(4, per_leaf=2, launcher="simulate"))
+    inventory = write(home / "cluster.yaml", cluster(4, launcher="simulate"))
     busbw("run", inventory, "--suite", "smoke", "--out", home / "runs/sweep").check_returncode()
     busbw("hunt", inventory, "--quick", "--out", home / "runs/hunt").check_returncode()
     for name in ("january", "february", "nightly"):
@@ -87,8 +87,8 @@ def test_yaml_examples_load(tmp_path):
         keys = yaml.load(text, yaml.BaseLoader)
         is_suite = "collectives" in keys
         # Some show only the part of an inventory that they are about.
-        rest = "" if "nodes" in keys else "\nnodes: [{hosts: gpu01, gpus: 8}]"
-        (tmp_path / "example.yaml").write_text(text + rest)
+        rest = {} if is_suite or "nodes" in keys else cluster(64, per_leaf=8)
+        write(tmp_path / "example.yaml", rest | keys)
         load_suite(str(tmp_path / "example.yaml")) if is_suite else load_inventory(tmp_path / "example.yaml")
 
 

@@ -115,6 +115,14 @@ def test_half_the_nics_are_spread_over_the_node():
     ]
 
 
+def test_copies_from_the_host_take_each_gpu_in_turn_and_then_all():
+    matrix = {"collectives": "host_to_gpu", "nodes": [1, 2], "gpus": [1, "all"]}
+    trials = firsts(inventory(), "probe-gpu", **matrix)
+    assert [trial.gpus for trial in trials] == [*((gpu,) for gpu in range(8)), tuple(range(8))]
+    with pytest.raises(InputError, match="probe-gpu"):
+        rounds(inventory(), **matrix)
+
+
 def test_an_exploding_matrix_is_refused():
     with pytest.raises(InputError, match="limit of 100,000"):
         Sweep(inventory(), suite(env={f"V{n}": list(range(10)) for n in range(30)}), "nccl-tests")

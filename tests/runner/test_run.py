@@ -199,3 +199,15 @@ def test_a_stopped_run_says_why_never_passes_and_resumes(tmp_path, stop, said):
 def test_help_imports_nothing_heavy():
     code = "import sys, orchestrator.cli; print(*{'pandas', 'pydantic', 'paramiko', 'jinja2'} & set(sys.modules))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "\n"
+
+
+@pytest.mark.parametrize(
+    ("state", "status"), [("drained (fan)", "pass"), ("idle, not responding", "inconclusive")]
+)
+def test_a_node_left_out_at_the_start_spoils_a_pass_only_if_it_is_news(tmp_path, state, status):
+    run = runner.create(
+        inventory(4, launcher=SIMULATE), tmp_path / "out", suite(nodes=[1, "all"], sizes="4G")
+    )
+    run.update(absent={"gpu02": state})
+    report = control.start(run)
+    assert (report.verdict.status, "gpu02" in report.nodes.good) == (status, False)
