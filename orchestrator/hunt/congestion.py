@@ -60,11 +60,9 @@ def _next_door(site: Site, slow: Sequence[Reading]) -> set[Reading]:
     """
     first: dict[frozenset[Port], Reading] = {}
     taken = {(each.round, site.place[port.host], port.nic) for each in slow for port in each.ports}
-    for each in slow:
-        places = {site.place[host] for host in each.trial.hosts}
-        if max(places) - min(places) <= NEXT_DOOR and not any(
-            (each.round, skipped, each.lane.nic) in taken
-            for skipped in set(range(min(places), max(places))) - places
-        ):
+    for each in (each for each in slow if len(each.ports) == 2):
+        low, high = sorted(site.place[host] for host in each.trial.hosts)
+        skipped = ((each.round, place, each.lane.nic) for place in range(low + 1, high))
+        if high - low <= NEXT_DOOR and taken.isdisjoint(skipped):
             first.setdefault(frozenset(each.ports), each)
     return set(first.values())

@@ -10,7 +10,7 @@ from orchestrator.hunt.routes import Routes
 from orchestrator.hunt.trials import Booking
 from orchestrator.model import Verdict
 
-ENOUGH_FREE = 0.75  # of the NICs, for a survey to be worth running beside the retests
+ENOUGH_FREE = 0.6  # of the NICs, for a survey to be worth running beside the retests
 
 
 class Fabric:
@@ -26,6 +26,12 @@ class Fabric:
         }
         self._faulty = {*self._culprits, *links.groups.leaves}
         self._rings = Rings(links, self._faulty, self._routes.surveys) if self._site.on_gpus else None
+
+    def book_overdue(self, booking: Booking) -> None:
+        """In a hunt's last rounds, a slow ring of all nodes matters more than the retests that hold it up."""
+        rings = self._rings
+        if rings and not rings.verdict.findings:
+            rings.book(booking, [ring for ring in rings.wanted if self._links.sound.issuperset(ring.ports)])
 
     def book(self, booking: Booking) -> None:
         """One question a round, since each needs the uplinks to itself. Retests inside leaves run beside it."""

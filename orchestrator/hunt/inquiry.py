@@ -21,6 +21,7 @@ from orchestrator.plan.timing import timeout_s
 from orchestrator.results import Result
 
 QUICK_HEALTHY_ROUNDS, QUICK_ROUNDS, MOST_ROUNDS = 3, 5, 12
+ROUNDS_TO_EXPLAIN_A_RING = 3
 
 
 class Inquiry:
@@ -33,12 +34,12 @@ class Inquiry:
         self._links = Links(site, self._readings, self._nodes)
         self._fabric = None if quick else Fabric(self._links)
         self._number = self._readings[-1].round + 1 if self._readings else 1
+        # Trials that go one way take two rounds to test a link, and a resident probe's rounds are cheap.
+        self._last_round = QUICK_ROUNDS * (1 + site.one_way) if quick else MOST_ROUNDS * (1 + site.resident)
 
     def next_round(self) -> Round | None:
         site, number = self._site, self._number
-        # Trials that go one way take two rounds to test a link, and a resident probe's rounds are cheap.
-        most = QUICK_ROUNDS * (1 + site.one_way) if site.quick else MOST_ROUNDS * (1 + site.resident)
-        if number > most or not (booked := self._book()):
+        if number > self._last_round or not (booked := self._book()):
             return None
         trials = tuple(replace(trial, id=trial_id(number, index)) for index, trial in enumerate(booked, 1))
         purpose = "; ".join(dict.fromkeys(trial.purpose for trial in trials))
@@ -46,13 +47,18 @@ class Inquiry:
 
     def _book(self) -> list[Trial]:
         site, links, booking = self._site, self._links, Booking(self._site)
+        if self._fabric and self._number > self._last_round - ROUNDS_TO_EXPLAIN_A_RING:
+            self._fabric.book_overdue(booking)
+            if booking.trials:
+                return booking.trials
         partners = Partners(links, booking)
         least = SHARED if site.quick and self._number > QUICK_HEALTHY_ROUNDS else -math.inf
         ends = [end for end in links.open if links.suspicion(end) >= least or end not in links.tried]
         urgent = [end for end in ends if site.quick or site.resident or not links.is_likely_sound(end)]
         if not links.readings:
             partners.book(urgent)  # the NICs' first trials settle most of the cluster, so slow nodes wait
-        self._nodes.book(booking, links.trials, least)
+        suspects = {end.port.host for end in urgent if links.suspicion(end) >= SHARED}
+        self._nodes.book(booking, links.trials, least, suspects)
         partners.book(urgent)
         retests = len(booking.trials)
         # A resident probe's rounds are too cheap to share.

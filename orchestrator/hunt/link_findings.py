@@ -1,6 +1,5 @@
 """What the trials of NICs add up to, in words."""
 
-import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -8,15 +7,14 @@ from itertools import groupby
 from statistics import median
 
 from orchestrator.analysis.wording import counted, figure, hostlist
-from orchestrator.hunt import failures, questions
+from orchestrator.hunt import failures
 from orchestrator.hunt.links import End, Links
-from orchestrator.hunt.readings import Reading, ids
+from orchestrator.hunt.readings import Reading, ids, usual_rate
 from orchestrator.hunt.site import Port
 from orchestrator.hunt.tally import SHARED, SMALLEST_FAULT, sought
 from orchestrator.logs import fix_for
 from orchestrator.model import Finding, Verdict
 
-FASTER, FASTER_SIGMAS = 0.1, 4
 RUN = 3  # ports of neighbouring nodes, slow alike, that suggest a switch
 ALIKE = 0.08
 SLOW_ACTION = (
@@ -31,9 +29,8 @@ def verdicts(links: Links) -> Iterator[Verdict]:
     yield from (failures.everywhere(failed, "between nodes") for failed in links.blocked.values())
     yield from links.groups.verdicts()
     slow = {end.port: proof for end, proof in links.slow.guilty.items() if end.port not in links.dead}
-    behind_acs = list(_acs(links, slow))
-    named = {finding.host for finding in behind_acs}
-    slow = {port: proof for port, proof in slow.items() if port.host not in named}
+    slow = {port: proof for port, proof in slow.items() if port.host not in links.behind_acs}
+    behind_acs = (_acs(host, *arms) for host, arms in links.behind_acs.items())
     for ports, doubt in [*_runs(links, slow), *_most_of_a_leaf(links, slow), *_never_inside(links, slow)]:
         slow = {port: proof for port, proof in slow.items() if port not in ports}
         yield Verdict(doubts=(doubt,), undecided=_hosts(ports))
@@ -81,13 +78,13 @@ def _partners(port: Port, proof: Sequence[Reading]) -> str:
 
 
 def _slow(links: Links, port: Port, proof: Sequence[Reading]) -> Finding:
-    rate, share = median(each.rate for each in proof), median(map(links.share, proof))
+    rate, share = usual_rate(proof), median(map(links.share, proof))
     summary = (
         f"{port} reaches {figure(rate)} GB/s, {share:.0%} of the {figure(rate / share)} of its peers, "
         f"in {counted(len(proof), 'trial')} {_partners(port, proof)}."
     )
     figures = {"busbw": rate, "peers_busbw": rate / share, "share": share}
-    contrast = [each for each in _contrasts(links) if each.ports[0] == port]
+    contrast = [each for each in links.contrasts if each.rate and each.ports[0] == port]
     evidence = tuple(
         f"With GDR off it reaches {figure(each.rate)} GB/s, so ACS is not the cause." for each in contrast
     )
@@ -114,7 +111,7 @@ def _unsteady(links: Links, slow: dict[Port, list[Reading]]) -> Iterator[Finding
     for port, proof in flapping.items():
         if port not in named:
             dips = [dip for each in proof for dip in links.dips(each)]
-            samples, rate = sum(len(each.samples) for each in proof), median(each.rate for each in proof)
+            samples, rate = sum(len(each.samples) for each in proof), usual_rate(proof)
             summary = (
                 f"{port} falls from {figure(rate)} to {figure(median(dips))} GB/s in {len(dips)} of "
                 f"{samples} samples, {_partners(port, proof)}."
@@ -161,7 +158,7 @@ def _no_gdr(links: Links) -> Iterator[Finding]:
         everywhere = lane in links.lanes_without_gdr and len(lane.kind.hosts) > 1
         by_host[None if everywhere else port.host].append(port)
     for host, ports in by_host.items():
-        nics = ", ".join(dict.fromkeys(str(port.nic) for port in ports))
+        nics = ", ".join(dict.fromkeys(port.nic or "the network" for port in ports))
         where = host or hostlist(host for lane in links.lanes_without_gdr for host in lane.kind.hosts)
         yield Finding(
             "gdr-unavailable",
@@ -173,27 +170,8 @@ def _no_gdr(links: Links) -> Iterator[Finding]:
         )
 
 
-def _contrasts(links: Links) -> list[Reading]:
-    return [each for each in links.readings if each.trial.purpose == questions.WITHOUT_GDR and each.rate]
-
-
-def _acs(links: Links, slow: dict[Port, list[Reading]]) -> Iterator[Finding]:
-    by_host: dict[str, list[tuple[list[Reading], Reading]]] = defaultdict(list)
-    for off in _contrasts(links):
-        if on := slow.get(off.ports[0]):
-            by_host[off.ports[0].host].append((on, off))
-    for host, pairs in by_host.items():
-        with_gdr = [each for on, _ in pairs for each in on]
-        if finding := _faster_without_gdr(links, host, with_gdr, [off for _, off in pairs]):
-            yield finding
-
-
-def _faster_without_gdr(
-    links: Links, host: str | None, on: list[Reading], off: list[Reading]
-) -> Finding | None:
-    slow, fast = (median(each.rate for each in arm) for arm in (on, off))
-    if fast / slow < 1 + links.stick(on[0]).margin(FASTER, FASTER_SIGMAS / math.sqrt(len(off))):
-        return None
+def _acs(host: str | None, on: list[Reading], off: list[Reading]) -> Finding:
+    slow, fast = usual_rate(on), usual_rate(off)
     summary = (
         f"{host or 'Every node'} reaches {figure(slow)} GB/s a NIC with GDR on, and {figure(fast)} without."
     )
@@ -260,12 +238,12 @@ def _short(links: Links) -> Iterator[Verdict]:
         on = [each for each in links.timed if each.kind is sort.kind]
         if any(each.rate >= (links.expected(sort.kind, sort.gdr).floor or 0) for each in on):
             continue  # a loop through a node's own NICs reached it
-        off = [each for each in _contrasts(links) if each.kind is sort.kind]
+        off = [each for each in links.contrasts if each.rate and each.kind is sort.kind]
         lone = sort.kind.hosts[0] if len(sort.kind.hosts) == 1 else None
         in_every_trial = set.intersection(*(set(each.trial.hosts) for each in on)) - {lone}
         telling = off and not in_every_trial and all(each.crowd <= 1 for each in on + off)
-        if telling and (finding := _faster_without_gdr(links, lone, on, off)):
-            yield Verdict((finding,), undecided=sort.kind.hosts)
+        if telling and links.is_faster_without_gdr(on, off):
+            yield Verdict((_acs(lone, on, off),), undecided=sort.kind.hosts)
             continue
         doubt = (
             f"Even the best NICs of {hostlist(sort.kind.hosts)} reach only {figure(stick.level)} GB/s, where "

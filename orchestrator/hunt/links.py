@@ -1,5 +1,6 @@
 """Each NIC with a partner: is it dead, slow or unsteady, and is the fault its own or its switch's?"""
 
+import math
 from bisect import bisect
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -13,7 +14,7 @@ from orchestrator.hunt import failures, questions
 from orchestrator.hunt.congestion import maybe_congested
 from orchestrator.hunt.groups import Groups
 from orchestrator.hunt.nodes import Nodes
-from orchestrator.hunt.readings import Reading, Yardstick, yardstick
+from orchestrator.hunt.readings import Reading, Yardstick, usual_rate, yardstick
 from orchestrator.hunt.site import Lane, Port, Site
 from orchestrator.hunt.tally import FAILED, GOOD, SHARED, SLOW, Sign, Tally, slowness, sought
 from orchestrator.hunt.trials import Trials
@@ -28,6 +29,7 @@ SLOW_ROUTE, SLOW_ROUTE_SIGMAS = 0.08, 4
 NEAR_THE_WIRE = 0.96
 LEANING = -0.5
 MAY_BE_ACS = 0.85
+FASTER, FASTER_SIGMAS = 0.1, 4
 
 
 class End(NamedTuple):
@@ -53,6 +55,7 @@ class Links:
         network = [r for r in readings if r.ports and (r.rate or nodes.out.isdisjoint(r.trial.hosts))]
         self.readings = [each for each in network if not each.result.step.unreachable]
         self.tests = [each for each in self.readings if each.trial.purpose == questions.LINK]
+        self.contrasts = [each for each in self.readings if each.trial.purpose == questions.WITHOUT_GDR]
         self.timed = [each for each in self.tests if each.rate]
         self._read_logs()
         self.trials = Trials(site, self._gauged(), self.lanes_without_gdr)
@@ -68,6 +71,7 @@ class Links:
         self.unsteady = Tally(list(map(self._dip_sign, self.timed)), parts, site.quick)
         self.cleared = self.failing.cleared & self.slow.cleared & self.unsteady.cleared
         self.blocked = self._failed_everywhere()
+        self.behind_acs = self._find_acs()
         self._sort_ports()
 
     def ends(self, reading: Reading) -> tuple[End, ...]:
@@ -86,12 +90,18 @@ class Links:
                 if cause.cause == "link-flap":
                     named = [port for port in ports if port.nic == cause.nic] or ports
                     self.lost_link |= dict.fromkeys(named, (each, cause))
-                elif cause.cause == "gdr-unavailable" and each.trial.settings.gdr:
+                elif cause.cause == "gdr-unavailable" and self._should_use_gdr(each, ports):
                     self.no_gdr |= dict.fromkeys(ports, (each, cause))
         with_gdr = {Lane(r.kind, port.nic) for r in self.timed if r.trial.settings.gdr for port in r.ports}
         shown = {port for r in self.tests if failures.flaw_kind(r) == "wrong-transport" for port in r.ports}
         with_gdr |= {self.site.lane_of[port] for port in shown - self.no_gdr.keys()}
-        self.lanes_without_gdr = {self.site.lane_of[port] for port in self.no_gdr} - with_gdr
+        asked = (port for port, (reading, _) in self.no_gdr.items() if reading.trial.settings.gdr)
+        self.lanes_without_gdr = {self.site.lane_of[port] for port in asked} - with_gdr
+
+    def _should_use_gdr(self, reading: Reading, lacking: Sequence[Port]) -> bool:
+        """Where the inventory does not promise it, a like node that uses it does."""
+        asked = reading.trial.settings.gdr
+        return len(lacking) < len(reading.ports) if asked is None else asked
 
     def _gauged(self) -> dict[Kind, float]:
         peaks = defaultdict(list)
@@ -141,7 +151,13 @@ class Links:
         return self.share(reading) < 1 - self.stick(reading).margin(SLOW_ROUTE, SLOW_ROUTE_SIGMAS)
 
     def may_be_acs(self, reading: Reading) -> bool:
-        return bool(reading.trial.settings.gdr) and self.share(reading) < MAY_BE_ACS
+        direct = any(transport.gdr for transport in reading.result.log.transports.values())
+        return bool(direct or reading.trial.settings.gdr) and self.share(reading) < MAY_BE_ACS
+
+    def is_faster_without_gdr(self, on: Sequence[Reading], off: Sequence[Reading]) -> bool:
+        """ACS slows only the GPU's own path to the NIC, so going through host memory is faster."""
+        margin = self.stick(on[0]).margin(FASTER, FASTER_SIGMAS / math.sqrt(len(off)))
+        return usual_rate(off) >= (1 + margin) * usual_rate(on)
 
     def dips(self, reading: Reading) -> list[float]:
         depth = min(max(DIP, DIP_SIGMAS * self.stick(reading).scatter), 0.6)
@@ -223,6 +239,15 @@ class Links:
 
     # Where each port stands
 
+    def _find_acs(self) -> dict[str, tuple[list[Reading], list[Reading]]]:
+        """For each such node, the trials of its slow NICs with GDR on and off."""
+        arms: dict[str, tuple[list[Reading], list[Reading]]] = defaultdict(lambda: ([], []))
+        for end, proof in self.slow.guilty.items():
+            arms[end.port.host][0].extend(proof)
+        for each in (each for each in self.contrasts if each.rate):
+            arms[each.trial.hosts[0]][1].append(each)
+        return {host: both for host, both in arms.items() if all(both) and self.is_faster_without_gdr(*both)}
+
     def _failed_everywhere(self) -> dict[Kind, list[Reading]]:
         failed: dict[Kind, list[Reading]] = defaultdict(list)
         for each in self.readings:
@@ -245,6 +270,7 @@ class Links:
         self.faulty = {*self.dead, *self.lost_link, *(end.port for end in self.slow.guilty)}
         self.faulty |= {end.port for end in self.unsteady.guilty if end in self.slow.cleared}
         self.faulty |= {port for port in self.no_gdr if site.lane_of[port] not in self.lanes_without_gdr}
+        self.faulty |= {port for host in self.behind_acs for port in site.ports_of(host)}
         out = self.nodes.out.union(*(kind.hosts for kind in self.blocked))
         self.live = [port for port in site.lane_of if port not in self.faulty and port.host not in out]
         self.open = [

@@ -1,7 +1,7 @@
 """Each node alone: does it run, are its values right, and is any GPU slow?"""
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby, islice
 from statistics import median
@@ -10,9 +10,9 @@ from orchestrator.analysis.expected import Case, Expected, expect
 from orchestrator.analysis.wording import counted, figure, hostlist
 from orchestrator.config.inventory import Kind
 from orchestrator.hunt import failures, questions
-from orchestrator.hunt.readings import Reading, ids, yardstick
+from orchestrator.hunt.readings import Reading, ids, usual_rate, yardstick
 from orchestrator.hunt.site import Site
-from orchestrator.hunt.tally import FAILED, GOOD, SLOW, Sign, Tally, slowness
+from orchestrator.hunt.tally import FAILED, GOOD, SHARED, SLOW, Sign, Tally, slowness
 from orchestrator.hunt.trials import Booking, Trials
 from orchestrator.model import Finding, Settings, Verdict
 
@@ -91,7 +91,7 @@ class Nodes:
         self._whole = {each.kind: each for each in whole}
         self._best_share = {each.trial.hosts: self._share(each) for each in sorted(whole, key=self._share)}
         signs = [Sign(each, each.trial.hosts, self._weight(each)) for each in whole]
-        self._slow_nodes = Tally(signs, len(self._hosts), self._site.quick)
+        self._slow_nodes = Tally(signs, len(self._hosts), coarse=True)
         # A slow run of the whole node counts against a GPU once the others are cleared.
         gpu_signs = [
             Sign(each, tuple((host, gpu) for gpu in each.trial.gpus), weight)
@@ -116,16 +116,18 @@ class Nodes:
 
     # The next round
 
-    def book(self, booking: Booking, trials: Trials, least_suspicion: float) -> None:
+    def book(self, booking: Booking, trials: Trials, least_suspicion: float, wanted: Collection[str]) -> None:
+        """A node that is `wanted` for its NICs runs alone again only if it is a suspect itself."""
         for host in self.unproven:
             booking.add(trials.alone(host))
         waiting = [host for host in self._hosts if host not in self.out and host not in self.unproven]
         split: dict[Kind, set[int]] = defaultdict(set)
         for host in (host for host in waiting if host not in booking.hosts):
+            least = SHARED if host in wanted else least_suspicion
             if self._needs_pairs(host):
                 self._book_pairs(host, self._pairings[host], booking, trials)
                 split[self._hosts[host]].add(self._pairings[host])
-            elif host not in self._with_slow_gpu and self._needs_rerun(host, least_suspicion):
+            elif host not in self._with_slow_gpu and self._needs_rerun(host, least):
                 booking.add(trials.alone(host))
         self._book_controls(booking, trials)
         for kind, turns in split.items():
@@ -193,7 +195,7 @@ class Nodes:
     def _slow(
         self, host: str, gpu: int | None, name: str, timed: list[Reading], proof: list[Reading]
     ) -> Finding:
-        rate, share = median(each.rate for each in timed), median(map(self._share, timed))
+        rate, share = usual_rate(timed), median(map(self._share, timed))
         summary = (
             f"{name} reaches {figure(rate)} GB/s inside the node, {share:.0%} of the "
             f"{figure(rate / share)} of its peers, in {counted(len(proof), 'trial')}."

@@ -3,9 +3,8 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import islice
+from itertools import chain, islice
 
-from orchestrator.hunt import questions
 from orchestrator.hunt.links import RECEIVES, End, Links
 from orchestrator.hunt.site import LEAF_REACH, Lane, Port
 from orchestrator.hunt.tally import SHARED
@@ -57,6 +56,7 @@ class Partners:
         """Suspects choose first if there are cleared partners. If not, the others must clear each other."""
         ends = sorted(ends, key=self._is_suspect)
         self._open = set(ends)
+        self._book_early_contrasts(filter(self._is_suspect, ends))
         for end in filter(self._is_suspect, ends):
             if self._free(end.port) and (
                 partner := self._next_door(end) or self._nearby(end, self._is_cleared)
@@ -232,18 +232,29 @@ class Partners:
         tried = sum(times for port, times in met.items() if port.host == end.port.host)
         return own[0] if own and tried < MOST_BLIND else None
 
-    def _book_contrasts(self) -> None:
-        """ACS slows only the GPU's own path to the NIC, so going through host memory is faster."""
+    def _book_early_contrasts(self, suspects: Iterable[End]) -> None:
+        """Where all of a node's NICs are slow again, one tries GDR off while the others give the last proof."""
         links = self._links
-        tried = [each for each in links.readings if each.trial.purpose == questions.WITHOUT_GDR]
-        done = {port for each in tried for port in each.ports}
+        tried = {each.trial.hosts[0] for each in links.contrasts}
+        twice = (end.port for end in suspects if sum(map(links.may_be_acs, links.slow.against(end))) > 1)
+        for host, count in Counter(port.host for port in twice if port.host not in tried).items():
+            ports = self._site.ports_of(host)
+            if count == len(ports) > 1 and self._free(ports[-1]):
+                self._book_without_gdr(ports[-1])
+
+    def _book_without_gdr(self, port: Port) -> None:
+        others = chain(self._around(port), self._far(port, apart=False))
+        if partner := next((p for p in others if p in self._links.sound and self._free(p)), None):
+            self._book_contrast([port, partner])
+
+    def _book_contrasts(self) -> None:
+        """Slow NICs with GDR off, which tells ACS from a slow link."""
+        links, tried = self._links, self._links.contrasts
+        done, settled = {each.ports[0] for each in tried}, {*links.behind_acs, *links.nodes.out}
         for end, proof in links.slow.guilty.items():
             idle = end.port not in done and end.port not in self._booking.ports
-            if idle and links.may_be_acs(proof[0]):
-                others = (*self._around(end.port), *self._far(end.port, apart=False))
-                partner = next((p for p in others if p in links.sound and self._free(p)), None)
-                if partner and end.port.host not in links.nodes.out:
-                    self._book_contrast([end.port, partner])
+            if idle and end.port.host not in settled and links.may_be_acs(proof[0]):
+                self._book_without_gdr(end.port)
         for sort in links.short:
             if sort.gdr and not any(each.kind is sort.kind for each in tried):
                 pairs = (each.ports for each in links.timed if each.kind is sort.kind)

@@ -84,6 +84,10 @@ def ids(readings: Iterable[Reading], most: int = 8) -> tuple[str, ...]:
     return tuple(dict.fromkeys(reading.trial.id for reading in readings))[:most]
 
 
+def usual_rate(readings: Iterable[Reading]) -> float:
+    return median(reading.rate for reading in readings)
+
+
 @dataclass(frozen=True, slots=True)
 class Yardstick:
     """What healthy parts of one sort give."""
@@ -140,7 +144,7 @@ def _first_of_each(readings: Iterable[Reading]) -> list[Reading]:
 
 def _without_laggards(readings: Sequence[Reading]) -> list[Reading]:
     """Among few parts, the retests of a slow one would pass for noise, and so hide it."""
-    middle = median(reading.rate for reading in readings)
+    middle = usual_rate(readings)
     trials = Counter(part for reading in readings for part in _parts(reading))
     kept_up = {part for reading in readings if reading.rate >= middle for part in _parts(reading)}
     laggards = {part for part, count in trials.items() if count >= LAGGING_TRIALS} - kept_up

@@ -11,7 +11,7 @@ from orchestrator.analysis.wording import figure
 from orchestrator.hunt import questions
 from orchestrator.hunt.links import Links
 from orchestrator.hunt.load import Exchanges
-from orchestrator.hunt.readings import Reading, ids
+from orchestrator.hunt.readings import Reading, ids, usual_rate
 from orchestrator.hunt.site import Lane, Port
 from orchestrator.hunt.trials import Booking
 from orchestrator.model import Finding, Verdict
@@ -294,7 +294,7 @@ class Rings:
 
     def _figures(self, slow: dict[Lane, Reading], static: dict[Lane, Reading]) -> dict[str, float]:
         return {
-            "busbw": median(each.rate for each in slow.values()),
+            "busbw": usual_rate(slow.values()),
             "static_busbw": median(static[lane].rate for lane in slow),
             "peers_busbw": self._links.stick(next(iter(slow.values()))).level,
         }

@@ -4,13 +4,12 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 from functools import cached_property
 from itertools import islice
-from statistics import median
 
 from orchestrator.analysis.wording import counted, figure
 from orchestrator.hunt import load, questions
 from orchestrator.hunt.crossing import Crossing, Route
 from orchestrator.hunt.links import Links
-from orchestrator.hunt.readings import Reading, ids
+from orchestrator.hunt.readings import Reading, ids, usual_rate
 from orchestrator.hunt.site import Port
 from orchestrator.hunt.trials import Booking
 from orchestrator.model import Finding, Verdict
@@ -256,7 +255,7 @@ class Routes:
     def finding(self, leaf: str) -> Finding:
         routes = self.guilty[leaf]
         proof = [each for route in routes for each in self._readings[route] if each.crowd == 1]
-        rate, peers = median(each.rate for each in proof), self._links.stick(proof[0]).level
+        rate, peers = usual_rate(proof), self._links.stick(proof[0]).level
         summary = (
             f"Consistent with a bad uplink: {counted(len(routes), 'static route')} that {leaf} shares reach "
             f"{figure(rate)} GB/s of {figure(peers)} even alone, while their NICs and the other leaves are sound."

@@ -19,7 +19,7 @@ FAULT_SIGMAS, COARSE_SIGMAS = 2.6, 4.5  # on a noisy cluster, only larger faults
 GOOD, SLOW, FAILED = -14.0, 6.0, 9.0
 SHARED = 4.0  # the most that bad trials weigh while their other parts are in doubt too
 LEAST_GUILT, GUILT_ABOVE_CHANCE = 13.0, 8.0
-CLEARING, QUICK_CLEARING = (-5.0, -1.5, 0.0), (-5.0, 0.0)  # after 1, 2 ... trials
+CLEARING, COARSE_CLEARING = (-5.0, -1.5, 0.0), (-3.5, 0.0)  # after 1, 2 ... trials
 CHANCE_PRIOR = 30  # trials, taken as good, that steady the estimate of chance on a small cluster
 
 
@@ -42,10 +42,10 @@ def slowness(share: float, stick: Yardstick, coarse: bool, least_loss: float = 0
 
 
 class Tally(Generic[Part]):
-    def __init__(self, signs: Sequence[Sign[Part]], parts: int, quick: bool, bad: float = SLOW) -> None:
+    def __init__(self, signs: Sequence[Sign[Part]], parts: int, coarse: bool, bad: float = SLOW) -> None:
         """`signs` come in the order of their rounds. `bad` is the weight of a plainly bad trial."""
         self._bad = bad
-        self._clearing = QUICK_CLEARING if quick else CLEARING
+        self._clearing = COARSE_CLEARING if coarse else CLEARING
         self._guilt = max(LEAST_GUILT, math.log(parts or 1) + GUILT_ABOVE_CHANCE)
         self._replay(signs, 1.0)
         innocent = [sign for sign in signs if sign.proof and self.cleared.issuperset(sign.parts)]
@@ -97,16 +97,18 @@ class Tally(Generic[Part]):
             self.guilty[part] = [sign.reading for sign in signs if self._proves(sign, part)]
 
     def _weigh(self, part: Part) -> tuple[float, float]:
-        """With and without the bad trials that others may have caused."""
-        own = shared = 0.0
+        """All that speaks against a part, and what is left after other parts and chance have had their due."""
+        own = proven = shared = 0.0
         for sign in self.open[part]:
             if sign.weight <= 0:
                 own += sign.weight
+                proven += sign.weight
             elif self._proves(sign, part):
-                own += min(sign.weight, self._bad * self._discount)
+                own += sign.weight
+                proven += min(sign.weight, self._bad * self._discount)
             else:
                 shared += sign.weight
-        return own + min(shared, SHARED), own
+        return own + min(shared, SHARED), proven
 
     def _proves(self, sign: Sign[Part], part: Part) -> bool:
         return sign.weight > 0 and sign.proof and all(p == part or p in self.cleared for p in sign.parts)
