@@ -18,14 +18,15 @@ def measure(*argv):
     began = time.perf_counter()
     child = subprocess.Popen(list(map(str, argv)), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     _, status, usage = os.wait4(child.pid, 0)
-    assert os.waitstatus_to_exitcode(status) in (0, 1), argv
+    assert os.waitstatus_to_exitcode(status) in (0, 1, 3), argv
     return time.perf_counter() - began, usage.ru_maxrss / 1024
 
 
 def inventory(nodes):
     """Rail-optimised, with a leaf for each NIC of every 32 nodes and one slow NIC."""
     leaves = "".join(
-        f"    - {{name: l{first}-{nic}, hosts: 'n[{first:05}-{min(first + 31, nodes):05}]', nics: [{nic}], uplinks: 32}}\n"
+        f"    - {{name: l{first}-{nic}, nics: [{nic}], uplinks: 32, "
+        f"hosts: 'n[{first:05}-{min(first + 31, nodes):05}]'}}\n"
         for first in range(1, nodes + 1, 32)
         for nic in NICS
     )

@@ -128,7 +128,8 @@ def _too_small(grades: Grades) -> Verdict:
         f"{counted(len(small), 'trial')} ended at sizes too small to reach the plateau, such as {first.cell} "
         f"at {figure(first.plateau)} GB/s. Use larger sizes to judge the bandwidth."
     )
-    return Verdict(doubts=(text,)) if unjudged else Verdict(advice=(text,))
+    hosts = tuple({host for each in unjudged for host in each.hosts})
+    return Verdict(doubts=(text,), undecided=hosts) if unjudged else Verdict(advice=(text,))
 
 
 def _above(grades: Grades) -> Iterator[str]:

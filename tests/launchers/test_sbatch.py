@@ -64,7 +64,7 @@ def test_a_sites_template_gets_quoted_values_and_may_hold_bash_arrays(tmp_path):
     template.write_text('{% include "header.j2" %}echo "${#a[@]}" {{ "a b" }}\nexec {{ command }}\n')
     assert job(template=str(template)).endswith("""echo "${#a[@]}" 'a b'\nexec python -m work\n""")
     template.write_text("{{ comand }}")
-    with pytest.raises(InputError, match="'comand' is undefined.*command"):
+    with pytest.raises(InputError, match=r"'comand' is undefined.*command"):
         job(template=str(template))
 
 

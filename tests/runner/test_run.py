@@ -211,3 +211,9 @@ def test_a_node_left_out_at_the_start_spoils_a_pass_only_if_it_is_news(tmp_path,
     run.update(absent={"gpu02": state})
     report = control.start(run)
     assert (report.verdict.status, "gpu02" in report.nodes.good) == (status, False)
+
+
+def test_nodes_whose_network_could_not_be_judged_are_not_called_good(tmp_path):
+    run = runner.create(inventory(4, launcher=SIMULATE), tmp_path / "out", suite(nodes="all", sizes="1K"))
+    report = control.start(run)
+    assert (report.verdict.status, len(report.nodes.undecided)) == ("inconclusive", 4)
