@@ -26,6 +26,7 @@ class Routes:
         self._links, self._site, self._leaf = links, links.site, links.site.leaf_of
         self.surveys = load.Exchanges(links, questions.SURVEY)
         self._readings: dict[Route, list[Reading]] = defaultdict(list)
+        self._live = set(links.live)
         retraced = set()
         for each in links.readings:
             purpose = each.trial.purpose
@@ -138,15 +139,16 @@ class Routes:
     def _gaps(self, leaf: str) -> tuple[set[int], float]:
         """Its uplinks that may have carried no flow yet, and their share of all."""
         ports = self._site.leaves[leaf]
-        uplinks = {self._site.uplink(port, leaf) for port in ports}
-        gaps = uplinks - {self._site.uplink(port, leaf) for port in ports if self.surveys.crossed[port]}
-        return gaps, len(gaps) / len(uplinks)
+        uplinks = {self._site.uplink(port, leaf) for port in ports if port in self._live}
+        reached = (port for exchange in self.surveys.of[leaf] for r in exchange.readings for port in r.ports)
+        gaps = uplinks - {self._site.uplink(port, leaf) for port in reached}
+        return gaps, len(gaps) / (len(uplinks) or 1)
 
     def _has_gaps(self, leaf: str) -> bool:
         turns, missed = len(self.surveys.of[leaf]), self._gaps(leaf)[1]
         if turns < 2:
             return missed > (FEW_MISSED if self.collides else 0) or self._site.one_way
-        return turns < load.MOST_TURNS and missed > 0.5
+        return turns < load.MOST_TURNS and missed > (0.5 if self.collides else 0)
 
     def _book_surveys(
         self, wanting: list[str], crossing: Crossing, booking: Booking, only_gaps: bool = False
@@ -211,7 +213,8 @@ class Routes:
             if crossing.idle >= leaves:
                 crossing.idle -= leaves
                 room = self._site.design_flows(*leaves) or len(routes)
-                count = 1 if self._was_alone(routes[0]) else max(1, min(len(routes) // 2, room // 4))
+                again = len(self._readings[routes[0]]) > 1 and not self.collides
+                count = 1 if again or self._was_alone(routes[0]) else max(1, min(len(routes) // 2, room // 4))
                 for route in islice(self._strangers(routes), count):
                     booking.add(self._links.trials.route(route, questions.RETRACE), route)
 
