@@ -127,7 +127,8 @@ def _renamed(findings: Iterable[Finding], prefix: str) -> Iterator[Finding]:
 
 
 def _what_is_missing(run: Run, state: State, prefix: str) -> Verdict:
-    doubts, advice = [], []
+    doubts: list[str] = []
+    advice: list[str] = []
     if not state.finished:
         planned = f" of {state.rounds_planned}" if state.rounds_planned else ""
         why = f"stopped ({state.stopped.rstrip('.')})" if state.stopped else "has not finished"

@@ -38,7 +38,7 @@ def test_an_unfinished_one_resumes(tmp_path):
     folder = shutil.copytree(recorded, tmp_path / "hunt")
     max(folder.glob("rounds/*/steps.json")).unlink()
     state = json.loads((folder / "state.json").read_text())
-    (folder / "state.json").write_text(json.dumps(state | {"finished": False, "rounds_run": None}))
+    (folder / "state.json").write_text(json.dumps(state | {"finished": False, "rounds_run": 0}))
 
     control.start(Run.open(folder))
 
