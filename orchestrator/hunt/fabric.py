@@ -30,7 +30,7 @@ class Fabric:
     def book_overdue(self, booking: Booking) -> None:
         """In a hunt's last rounds, a slow ring of all nodes matters more than the retests that hold it up."""
         rings = self._rings
-        if rings and not rings.verdict.findings:
+        if rings and not (rings.verdict.findings or self._routes.is_tracing(self._faulty)):
             rings.book(booking, [ring for ring in rings.wanted if self._links.sound.issuperset(ring.ports)])
 
     def book(self, booking: Booking) -> None:

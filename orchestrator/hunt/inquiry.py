@@ -11,7 +11,7 @@ from orchestrator.hunt.fabric import Fabric
 from orchestrator.hunt.links import Links
 from orchestrator.hunt.nodes import Nodes
 from orchestrator.hunt.partners import Partners
-from orchestrator.hunt.readings import ids, read
+from orchestrator.hunt.readings import Reading, ids, read
 from orchestrator.hunt.site import Site
 from orchestrator.hunt.tally import SHARED, SLOW
 from orchestrator.hunt.trials import Booking
@@ -52,7 +52,8 @@ class Inquiry:
             if booking.trials:
                 return booking.trials
         partners = Partners(links, booking)
-        least = SHARED if site.quick and self._number > QUICK_HEALTHY_ROUNDS else -math.inf
+        only_suspects = site.quick and self._number > QUICK_HEALTHY_ROUNDS * (1 + site.one_way)
+        least = SHARED if only_suspects else -math.inf
         ends = [end for end in links.open if links.suspicion(end) >= least or end not in links.tried]
         urgent = [end for end in ends if site.quick or site.resident or not links.is_likely_sound(end)]
         if not links.readings:
@@ -79,7 +80,9 @@ class Inquiry:
         parts += self._fabric.verdicts() if self._fabric else ()
         findings = tuple(finding for part in parts for finding in part.findings)
         blamed = {finding.host for finding in findings}
-        parts += self._loose_ends({host for host in blamed if host} | self._nodes.out)
+        parts += self._limits()
+        named = blamed | self._nodes.out
+        parts += self._loose_ends([each for each in self._readings if named.isdisjoint(each.trial.hosts)])
         return Verdict(
             findings,
             tuple(dict.fromkeys(doubt for part in parts for doubt in part.doubts)),
@@ -87,36 +90,34 @@ class Inquiry:
             tuple(sorted({host for part in parts for host in part.undecided if host not in blamed})),
         )
 
-    def _loose_ends(self, blamed: set[str]) -> Iterator[Verdict]:
+    def _limits(self) -> Iterator[Verdict]:
         if self.next_round():
             yield Verdict(doubts=("The hunt has questions left.",))
         if self._site.quick:
             yield Verdict(advice=("A quick hunt tests nodes and NICs, not uplinks or routing.",))
         if unverified := [each for each in self._readings if each.result.unverified]:
-            first = unverified[0]
-            why = f"{first.result.unverified} ({first.trial.id})"
-            doubt = f"{counted(len(unverified), 'trial')} cannot be verified: {why}."
-            yield Verdict(doubts=(doubt,))
-        blameless = [each for each in self._readings if blamed.isdisjoint(each.trial.hosts)]
+            why = f"{unverified[0].result.unverified} ({unverified[0].trial.id})"
+            yield Verdict(doubts=(f"{counted(len(unverified), 'trial')} cannot be verified: {why}.",))
+
+    def _loose_ends(self, blameless: Sequence[Reading]) -> Iterator[Verdict]:
+        """What went wrong in trials of nodes that no finding names."""
         if wrong := [each for each in blameless if failures.flaw_kind(each) == "wrong-data"]:
             hosts = tuple(dict.fromkeys(host for each in wrong for host in each.trial.hosts))
-            doubt = (
-                f"Wrong values on {hostlist(hosts)} ({', '.join(ids(wrong, 3))}) were not traced to one node."
-            )
-            yield Verdict(doubts=(doubt,), undecided=hosts)
-        links = self._links
-        passing = (
-            r
-            for r in blameless
-            if not r.rate and links.sound.issuperset(r.ports or self._site.ports_of(r.trial.hosts[0]))
-        )
-        if failed := [each for each in passing if links.no_gdr.keys().isdisjoint(each.ports)]:
-            first = failed[0]
+            where = f"{hostlist(hosts)} ({', '.join(ids(wrong, 3))})"
+            yield Verdict(doubts=(f"Wrong values on {where} were not traced to one node.",), undecided=hosts)
+        if failed := list(filter(self._failed_by_chance, blameless)):
             note = (
                 f"{counted(len(failed), 'trial')} failed on nodes that worked in others, such as "
-                f"{first.trial.id}: {failures.what_happened(first)}."
+                f"{failed[0].trial.id}: {failures.what_happened(failed[0])}."
             )
             yield Verdict(advice=(note,))
         shown = {cause.cause: each for each in blameless if each.rate for cause in each.result.log.causes}
         for cause, each in shown.items():
             yield Verdict(advice=(f"The log of {each.trial.id} shows {cause}. {fix_for(cause)}",))
+
+    def _failed_by_chance(self, reading: Reading) -> bool:
+        return (
+            not reading.rate
+            and self._links.sound.issuperset(reading.ports or self._site.ports_of(reading.trial.hosts[0]))
+            and self._links.no_gdr.keys().isdisjoint(reading.ports)
+        )

@@ -24,6 +24,9 @@ SLOW_ACTION = (
 DOWN_ACTION = "Check the port's state (`ibstat`), then its cable, transceivers and switch port."
 NO_GDR_ON_PURPOSE = " If these nodes are not meant to have GDR, set NCCL_NET_GDR_LEVEL: LOC in `env`."
 
+Proofs = dict[Port, list[Reading]]
+Doubt = tuple[set[Port], str]  # slow ports that a switch may explain, and the words for it
+
 
 def verdicts(links: Links) -> Iterator[Verdict]:
     yield from (failures.everywhere(failed, "between nodes") for failed in links.blocked.values())
@@ -31,13 +34,17 @@ def verdicts(links: Links) -> Iterator[Verdict]:
     slow = {end.port: proof for end, proof in links.slow.guilty.items() if end.port not in links.dead}
     slow = {port: proof for port, proof in slow.items() if port.host not in links.behind_acs}
     behind_acs = (_acs(host, *arms) for host, arms in links.behind_acs.items())
-    for ports, doubt in [*_runs(links, slow), *_most_of_a_leaf(links, slow), *_never_inside(links, slow)]:
+    for ports, doubt in [
+        *_in_a_row(links, slow),
+        *_most_of_a_leaf(links, slow),
+        *_alone_on_its_leaf(links, slow),
+    ]:
         slow = {port: proof for port, proof in slow.items() if port not in ports}
         yield Verdict(doubts=(doubt,), undecided=_hosts(ports))
     findings = [*_no_gdr(links), *behind_acs, *_dead(links), *_unsteady(links, slow)]
     findings += [_slow(links, port, proof) for port, proof in slow.items() if port not in links.lost_link]
     yield Verdict(_as_proven(links, [each for each in findings if each.host not in links.nodes.out]))
-    yield from _short(links)
+    yield from _slow_everywhere(links)
     yield from _unsettled(links)
     yield Verdict(advice=tuple(_sensitivity(links)))
 
@@ -101,7 +108,7 @@ def _slow(links: Links, port: Port, proof: Sequence[Reading]) -> Finding:
     )
 
 
-def _unsteady(links: Links, slow: dict[Port, list[Reading]]) -> Iterator[Finding]:
+def _unsteady(links: Links, slow: Proofs) -> Iterator[Finding]:
     action = fix_for("link-flap")
     for port, (reading, cause) in links.lost_link.items():
         summary = f"{port} lost its link during a trial."
@@ -181,7 +188,7 @@ def _acs(host: str | None, on: list[Reading], off: list[Reading]) -> Finding:
     )
 
 
-def _runs(links: Links, slow: dict[Port, list[Reading]]) -> Iterator[tuple[set[Port], str]]:
+def _in_a_row(links: Links, slow: Proofs) -> Iterator[Doubt]:
     """Without a map, a slow switch looks like a row of slow nodes."""
     shares = {p: median(map(links.share, proof)) for p, proof in slow.items() if p not in links.site.leaf_of}
     for kind in links.site.inventory.kinds if shares else ():
@@ -192,56 +199,49 @@ def _runs(links: Links, slow: dict[Port, list[Reading]]) -> Iterator[tuple[set[P
             level = median(shares[port] for port in ports) if nics else 1
             ports = {port for port in ports if abs(shares[port] / level - 1) < ALIKE}
             if len(ports) >= RUN and len(_hosts(ports)) > 1:
-                yield (
-                    ports,
-                    (
-                        f"{', '.join(filter(None, nics)) or 'The NICs'} of {hostlist(_hosts(ports))} reach {level:.0%} "
-                        "of their peers. Neighbours that are slow alike point to a switch: "
-                        "add `fabric.leaves` to tell."
-                    ),
+                text = (
+                    f"{', '.join(filter(None, nics)) or 'The NICs'} of {hostlist(_hosts(ports))} reach {level:.0%} "
+                    "of their peers. Neighbours that are slow alike point to a switch: add `fabric.leaves` to tell."
                 )
+                yield ports, text
 
 
-def _most_of_a_leaf(links: Links, slow: dict[Port, list[Reading]]) -> Iterator[tuple[set[Port], str]]:
+def _most_of_a_leaf(links: Links, slow: Proofs) -> Iterator[Doubt]:
     """Too many for chance, though not alike enough to name the switch."""
     for leaf in dict.fromkeys(filter(None, map(links.site.leaf_of.get, slow))):
         ports = links.site.leaves[leaf]
         bad = {port for port in ports if port in slow}
         if len(_hosts(bad)) > RUN and 2 * len(bad) > len(ports):
-            yield (
-                bad,
-                (
-                    f"{len(bad):,} of the {len(ports):,} NICs on {leaf} are slow, on {hostlist(_hosts(bad))}. "
-                    "Check the switch before the nodes."
-                ),
+            text = (
+                f"{len(bad):,} of the {len(ports):,} NICs on {leaf} are slow, on {hostlist(_hosts(bad))}. "
+                "Check the switch before the nodes."
             )
+            yield bad, text
 
 
-def _never_inside(links: Links, slow: dict[Port, list[Reading]]) -> Iterator[tuple[set[Port], str]]:
+def _alone_on_its_leaf(links: Links, slow: Proofs) -> Iterator[Doubt]:
     """A port whose leaf holds no sound one cannot be told from that leaf."""
-    site = links.site
     for port, proof in slow.items():
-        leaf = site.leaf_of.get(port)
+        leaf = links.site.leaf_of.get(port)
         crossed = all(each.crowd and len(each.trial.hosts) > 1 for each in proof)
-        if leaf and crossed and links.sound.isdisjoint(site.leaves[leaf]):
-            yield (
-                {port},
-                (
-                    f"{port} reaches {median(map(links.share, proof)):.0%} of its peers, and no sound NIC on {leaf} "
-                    "took part. Either its own link or that leaf is slow."
-                ),
+        if leaf and crossed and links.sound.isdisjoint(links.site.leaves[leaf]):
+            text = (
+                f"{port} reaches {median(map(links.share, proof)):.0%} of its peers, and no sound NIC on {leaf} "
+                "took part. Either its own link or that leaf is slow."
             )
+            yield {port}, text
 
 
-def _short(links: Links) -> Iterator[Verdict]:
+def _slow_everywhere(links: Links) -> Iterator[Verdict]:
     for sort, stick in links.short.items():
         on = [each for each in links.timed if each.kind is sort.kind]
         if any(each.rate >= (links.expected(sort.kind, sort.gdr).floor or 0) for each in on):
             continue  # a loop through a node's own NICs reached it
         off = [each for each in links.contrasts if each.rate and each.kind is sort.kind]
         lone = sort.kind.hosts[0] if len(sort.kind.hosts) == 1 else None
-        in_every_trial = set.intersection(*(set(each.trial.hosts) for each in on)) - {lone}
-        telling = off and not in_every_trial and all(each.crowd <= 1 for each in on + off)
+        telling = (
+            off and links.in_every_trial(sort.kind) <= {lone} and all(each.crowd <= 1 for each in on + off)
+        )
         if telling and links.is_faster_without_gdr(on, off):
             yield Verdict((_acs(lone, on, off),), undecided=sort.kind.hosts)
             continue

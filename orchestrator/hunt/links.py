@@ -11,12 +11,12 @@ from typing import NamedTuple
 from orchestrator.analysis.expected import Case, Expected, expect
 from orchestrator.config.inventory import Kind
 from orchestrator.hunt import failures, questions
-from orchestrator.hunt.congestion import maybe_congested
+from orchestrator.hunt.congestion import congestion
 from orchestrator.hunt.groups import Groups
 from orchestrator.hunt.nodes import Nodes
-from orchestrator.hunt.readings import Reading, Yardstick, usual_rate, yardstick
+from orchestrator.hunt.readings import PLAINLY_SLOW, Reading, Yardstick, usual_rate, yardstick
 from orchestrator.hunt.site import Lane, Port, Site
-from orchestrator.hunt.tally import FAILED, GOOD, SHARED, SLOW, Sign, Tally, slowness, sought
+from orchestrator.hunt.tally import FAILED, GOOD, HALF_CLEARED, SLOW, Sign, Tally, slowness, sought
 from orchestrator.hunt.trials import Trials
 from orchestrator.logs import Diagnosis
 from orchestrator.model import Settings
@@ -28,7 +28,6 @@ DIP, DIP_SIGMAS = 0.2, 7
 SLOW_ROUTE, SLOW_ROUTE_SIGMAS = 0.08, 4
 NEAR_THE_WIRE = 0.96
 LEANING = -0.5
-MAY_BE_ACS = 0.85
 FASTER, FASTER_SIGMAS = 0.1, 4
 
 
@@ -61,7 +60,8 @@ class Links:
         self.trials = Trials(site, self._gauged(), self.lanes_without_gdr)
         self._find_yardsticks()
         self.collided = {each for each in self.timed if self._may_have_collided(each)}
-        self.congested = maybe_congested(site, self.readings, lambda each: self.stick(each).share(each))
+        self.congested, explained = congestion(site, self.readings, lambda each: self.stick(each).share(each))
+        self.collided |= explained
         telling = [each for each in self.timed if each not in self.collided]
         self.tried = {end for each in telling for end in self.ends(each)}
         self.groups = Groups(site, [each for each in telling if self._can_accuse(each)], self.stick)
@@ -152,7 +152,11 @@ class Links:
 
     def may_be_acs(self, reading: Reading) -> bool:
         direct = any(transport.gdr for transport in reading.result.log.transports.values())
-        return bool(direct or reading.trial.settings.gdr) and self.share(reading) < MAY_BE_ACS
+        return (
+            self.site.on_gpus
+            and bool(direct or reading.trial.settings.gdr)
+            and self.share(reading) < PLAINLY_SLOW
+        )
 
     def is_faster_without_gdr(self, on: Sequence[Reading], off: Sequence[Reading]) -> bool:
         """ACS slows only the GPU's own path to the NIC, so going through host memory is faster."""
@@ -192,7 +196,7 @@ class Links:
         for each in self.readings:
             if each.rate and each.trial.purpose == questions.LINK and each not in self.collided:
                 weight = slowness(self.share(each), self.stick(each), self.site.quick)
-                weight = max(weight, -SHARED) if self._may_all_be_slow(each) else weight
+                weight = max(weight, HALF_CLEARED) if self._may_all_be_slow(each) else weight
                 yield Sign(
                     each, self.ends(each), weight, self._can_accuse(each) and each not in self.congested
                 )
@@ -215,11 +219,16 @@ class Links:
         )
 
     def _may_all_be_slow(self, reading: Reading) -> bool:
-        """Among few nodes, each first pair may hold a slightly slow NIC. A second pairing would show it."""
-        if len(reading.kind.hosts) >= FEW_NODES or reading.round > self.timed[0].round:
+        """Among few nodes, each first pair may hold a slow NIC, or all pairs the same. Other pairs would tell."""
+        if not 2 < len(reading.kind.hosts) < FEW_NODES:
             return False
         wire = self.expected(reading.kind, reading.trial.settings.gdr).high
-        return len(reading.kind.hosts) > 2 and self.stick(reading).level < NEAR_THE_WIRE * (wire or 0)
+        if wire and self.stick(reading).level >= NEAR_THE_WIRE * wire:
+            return False
+        return bool((wire and reading.round == self.timed[0].round) or self.in_every_trial(reading.kind))
+
+    def in_every_trial(self, kind: Kind) -> set[str]:
+        return set(kind.hosts).intersection(*(each.trial.hosts for each in self.timed if each.kind is kind))
 
     def _can_accuse(self, reading: Reading) -> bool:
         return not (self._untelling and _sort(reading) in self._untelling)
@@ -242,10 +251,13 @@ class Links:
     def _find_acs(self) -> dict[str, tuple[list[Reading], list[Reading]]]:
         """For each such node, the trials of its slow NICs with GDR on and off."""
         arms: dict[str, tuple[list[Reading], list[Reading]]] = defaultdict(lambda: ([], []))
-        for end, proof in self.slow.guilty.items():
-            arms[end.port.host][0].extend(proof)
-        for each in (each for each in self.contrasts if each.rate):
-            arms[each.trial.hosts[0]][1].append(each)
+        slow_hosts = {end.port.host for end in self.slow.guilty}
+        for each in self.contrasts:
+            end = self.ends(each)[0]
+            if each.rate and end.port.host in slow_hosts:
+                on, off = arms[end.port.host]
+                on += self.slow.guilty.get(end) or self.slow.against(end)
+                off.append(each)
         return {host: both for host, both in arms.items() if all(both) and self.is_faster_without_gdr(*both)}
 
     def _failed_everywhere(self) -> dict[Kind, list[Reading]]:

@@ -10,7 +10,7 @@ from orchestrator.analysis.wording import counted
 from orchestrator.hunt import questions
 from orchestrator.hunt.crossing import Crossing
 from orchestrator.hunt.links import Links
-from orchestrator.hunt.readings import MAD_TO_SIGMA, Reading, ids
+from orchestrator.hunt.readings import MAD_TO_SIGMA, PLAINLY_SLOW, Reading, ids
 from orchestrator.hunt.trials import Booking
 from orchestrator.model import Finding, Verdict
 
@@ -19,7 +19,6 @@ MOST_TURNS = 3
 LUCK = 0.02  # the chance, below which other leaves did not escape collisions by accident
 LEAST_LOSS = 0.2  # of one uplink
 SIGMAS = 4
-PLAINLY_SHORT = 0.85
 BEYOND_COLLISIONS = 0.29  # four flows on one link, and no flow spared
 ACTION = (
     "Leave the nodes in service. Read the rate and the error counters of each uplink of the leaf "
@@ -91,7 +90,7 @@ class Exchanges:
 
     def _judge_adaptive(self) -> None:
         fills = sorted(map(self.filled, self.all))
-        usual = max(fills[len(fills) * 2 // 3], PLAINLY_SHORT) if len(fills) > 2 else 1
+        usual = max(fills[len(fills) * 2 // 3], PLAINLY_SLOW) if len(fills) > 2 else 1
         spread = MAD_TO_SIGMA * median(abs(fill - usual) for fill in fills) if len(fills) > 6 else 0
         for exchange in self.all:
             noise = max(self._links.stick(exchange.readings[0]).noise / math.sqrt(exchange.flows), spread)
@@ -134,7 +133,7 @@ class Exchanges:
     def _alike_and_uneven(self, exchange: Exchange) -> bool:
         """Collisions leave some flows faster than others, or all at exactly a half, a third ..."""
         stick, shares = self._links.stick(exchange.readings[0]), exchange.shares
-        return shares[0] > PLAINLY_SHORT * shares[-1] and not any(map(stick.fits_collision, shares))
+        return shares[0] > PLAINLY_SLOW * shares[-1] and not any(map(stick.fits_collision, shares))
 
     def _luck(self, leaf: str) -> float:
         """The chance that random routes would have spared the leaf's flows, as the real ones did."""
@@ -203,7 +202,7 @@ class Exchanges:
         if not (exchange.short and self._site.design_flows(*exchange.leaves)):
             return False
         if not self._static:
-            return self.filled(exchange) < PLAINLY_SHORT
+            return self.filled(exchange) < PLAINLY_SLOW
         return exchange.flows > 2 and (
             exchange.shares[-1] < BEYOND_COLLISIONS or self._alike_and_uneven(exchange)
         )

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, islice
 
-from orchestrator.hunt.links import RECEIVES, End, Links
+from orchestrator.hunt.links import FEW_NODES, RECEIVES, End, Links
 from orchestrator.hunt.site import LEAF_REACH, Lane, Port
 from orchestrator.hunt.tally import SHARED
 from orchestrator.hunt.trials import Booking
@@ -13,6 +13,7 @@ from orchestrator.hunt.trials import Booking
 MOST_BLIND = 4  # trials of a port with partners that are in doubt themselves
 FEW_PARTNERS = 3  # with no more nodes than this, a node's own NICs serve as partners
 CONTROLS = 3
+CLOSE = 3  # places in the inventory
 CROWDED_TRIALS = 3  # of an unmapped port, before it waits for a round without rivals
 CONTRASTS = 4  # pairs that stand for a cluster that is slow everywhere
 
@@ -29,7 +30,10 @@ class Partners:
             if len(each.ports) == 2 and self._trials.gdr(each.lane) == each.trial.settings.gdr:
                 for end in self._open.intersection(links.ends(each)):
                     self._met[end].update(port for port in each.ports if port != end.port)
-        self._collided = {port for each in links.collided for port in each.ports}
+        self._collided: dict[Port, set[Port]] = {}  # with the ports of those trials
+        for each in links.collided:
+            for port in each.ports:
+                self._collided.setdefault(port, set()).update(each.ports)
         self._neighbours: dict[tuple[Lane, str | None], list[Port]] = defaultdict(list)
         self._place: dict[Port, int] = {}
         for port, lane in self._site.lane_of.items():
@@ -38,18 +42,19 @@ class Partners:
             row.append(port)
         self._leaving: Counter[str | None] = Counter()
         self._undisturbed: set[str | None] = set()
-        self.crosses_leaves = False  # as far as is known, no booked trial needs the uplinks
+        self.crosses_leaves = False  # whether a booked trial may need the uplinks
 
     def _waiting_for_calm(self) -> set[Port]:
         """Of the suspects that congestion may have slowed, one in each neighbourhood runs."""
-        links, last_place, waiting = self._links, -math.inf, set()
-        for end in sorted(links.open, key=lambda end: self._site.place[end.port.host]):
-            against, place = links.slow.against(end), self._site.place[end.port.host]
-            if len(against) >= CROWDED_TRIALS and against[-1] in links.congested:
-                if place - last_place < 2 * LEAF_REACH:
-                    waiting.add(end.port)
-                else:
-                    last_place = place
+        links, place = self._links, self._site.place
+        against = ((end.port, links.slow.against(end)) for end in links.open)
+        crowded = (port for port, own in against if len(own) >= CROWDED_TRIALS and own[-1] in links.congested)
+        last_place, waiting = -math.inf, set()
+        for port in sorted(dict.fromkeys(crowded), key=lambda port: place[port.host]):
+            if place[port.host] - last_place < 2 * LEAF_REACH:
+                waiting.add(port)
+            else:
+                last_place = place[port.host]
         return waiting
 
     def book(self, ends: Iterable[End]) -> None:
@@ -57,13 +62,9 @@ class Partners:
         ends = sorted(ends, key=self._is_suspect)
         self._open = set(ends)
         self._book_early_contrasts(filter(self._is_suspect, ends))
+        ends = [end for end in ends if not self._stays_close(end)]
         for end in filter(self._is_suspect, ends):
-            if self._free(end.port) and (
-                partner := self._next_door(end) or self._nearby(end, self._is_cleared)
-            ):
-                self._book_link(end, partner)
-        for end in ends:
-            if self._free(end.port) and (partner := self._as_before(end)):
+            if self._free(end.port) and (partner := self._nearby(end, self._is_cleared)):
                 self._book_link(end, partner)
         waiting = [end for end in ends if self._free(end.port) and not self._book_nearby(end)]
         self._join_odd_ones([end for end in waiting if end.port not in self._tried])
@@ -99,13 +100,13 @@ class Partners:
     def _is_suspect(self, end: End) -> bool:
         return self._links.suspicion(end) >= SHARED
 
-    def _around(self, port: Port) -> Iterator[Port]:
+    def _around(self, port: Port, reach: int = LEAF_REACH) -> Iterator[Port]:
         """On its leaf, nearest first. Without a map, neighbours in the inventory are likeliest to share one."""
         row, place = (
             self._neighbours[self._site.lane_of[port], self._site.leaf_of.get(port)],
             self._place[port],
         )
-        for step in range(1, min(len(row), LEAF_REACH)):
+        for step in range(1, min(len(row), reach + 1)):
             yield from (row[other] for other in (place + step, place - step) if 0 <= other < len(row))
 
     def _nearby(self, end: End, fits: Callable[[End], bool], again: bool = False) -> Port | None:
@@ -115,18 +116,24 @@ class Partners:
             return min(fitting, key=met.__getitem__, default=None)
         return next((port for port in fitting if port not in met), None)
 
-    def _next_door(self, end: End) -> Port | None:
-        """Without a map, a partner that surely shares the leaf is worth more than one that is surely sound."""
-        if end.port in self._site.leaf_of or self._met[end].total() >= MOST_BLIND:
-            return None
-        return self._nearby(end, lambda other: self._links.suspicion(other) <= 0)
+    def _stays_close(self, end: End) -> bool:
+        """Without a map, a far partner may lie beyond a thin uplink, so a retest takes a close one or waits.
 
-    def _as_before(self, end: End) -> Port | None:
-        """Without a map, a pair that was nearly fast enough runs again, since its path is known to be free."""
-        if end.port in self._site.leaf_of or self._links.suspicion(end) > 0:
-            return None
-        met = (port for port in self._met[end] if self._free(port) and port.nic == end.port.nic)
-        return next((port for port in met if self._links.suspicion(End(port, -end.way)) <= 0), None)
+        One that was nearly fast enough, or met congestion since, keeps its partner.
+        A few nodes need every pairing, though.
+        """
+        site, met = self._site, self._met[end]
+        if not met or end.port in site.leaf_of or len(site.lane_of[end.port].kind.hosts) <= FEW_NODES:
+            return False
+        usable = (port for port in self._around(end.port, CLOSE) if port in self._usable)
+        close = [port for port in usable if not self._is_suspect(End(port, -end.way))]
+        jammed = self._collided.get(end.port, ())
+        before = [port for port in close if port in met and port not in jammed]
+        keeps = jammed or self._links.suspicion(end) <= 0
+        close = before if keeps and before else sorted(close, key=met.__getitem__)
+        if self._free(end.port) and (partner := next(filter(self._free, close), None)):
+            self._book_link(end, partner)
+        return bool(close)
 
     def _book_nearby(self, end: End) -> bool:
         """A suspect needs a cleared partner. Others pair with each other, which tests two at once."""
@@ -138,8 +145,7 @@ class Partners:
         first, second = (self._is_cleared, self._open.__contains__) if suspect else (alike, self._is_cleared)
         blind = self._met[end].total() >= MOST_BLIND
         partner = (
-            self._next_door(end)
-            or self._nearby(end, self._is_cleared if blind else first)
+            self._nearby(end, self._is_cleared if blind else first)
             or (None if blind else self._nearby(end, second))
             or (None if blind else self._nearby(end, self._links.is_likely_sound))
             or self._nearby(end, self._is_cleared, again=True)

@@ -18,6 +18,7 @@ MAD_TO_SIGMA = 1.4826
 COLLISION, COLLISION_SIGMAS = 0.05, 4
 FEW_READINGS, ENOUGH_FIRSTS = 24, 12
 LAGGING_TRIALS = 3
+PLAINLY_SLOW = 0.85  # a share that noise does not explain
 SCATTER_READINGS = 200  # enough to know it
 LAUNCH_TO_SAMPLE = 1.3  # launches differ at least as much as the samples of one
 STANDS_OUT, STANDS_OUT_SIGMAS = 0.06, 5

@@ -3,13 +3,13 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 from functools import cached_property
-from itertools import islice
+from itertools import chain, islice
 
 from orchestrator.analysis.wording import counted, figure
 from orchestrator.hunt import load, questions
 from orchestrator.hunt.crossing import Crossing, Route
 from orchestrator.hunt.links import Links
-from orchestrator.hunt.readings import Reading, ids, usual_rate
+from orchestrator.hunt.readings import PLAINLY_SLOW, Reading, ids, usual_rate
 from orchestrator.hunt.site import Port
 from orchestrator.hunt.trials import Booking
 from orchestrator.model import Finding, Verdict
@@ -43,6 +43,7 @@ class Routes:
         self._slow_alone = [route for route in self._slow if self._was_alone(route)]
         self._proved = [route for route in self._slow_alone if len(self._readings[route]) > 1]
         self.guilty: dict[str, list[Route]] = {}
+        self._unheard: dict[Route, None] = {}  # slow alone once, which was not enough to count
         for route in self._proved:
             self._convict(route)
         slow_first = (r for r in self._readings.values() if links.is_slow_route(r[0]) and r[0].crowd > 1)
@@ -74,6 +75,8 @@ class Routes:
         alike = [each for each in self._slow_alone if each in self._proved or self._are_alike(each, route)]
         accused = self._accused(route, alike)
         self.guilty |= accused if len(accused) < 2 else self._accused(route, self._proved)
+        heard = alike if len(accused) < 2 else self._proved
+        self._unheard |= {each: None for each in self._slow_alone if each not in heard}
 
     def _are_alike(self, one: Route, other: Route) -> bool:
         margin = self._links.stick(self._readings[one][0]).margin(ALIKE, ALIKE_SIGMAS)
@@ -105,16 +108,15 @@ class Routes:
 
     def book(self, crossing: Crossing, booking: Booking, faulty_leaves: Collection[str]) -> None:
         proved = self._open(self._proved, faulty_leaves)
-        for route in proved:
-            for variation in self._variations(route, crossing):
-                if crossing.is_free(variation) and crossing.idle.issuperset(self._leaves(variation)):
-                    crossing.idle.difference_update(self._leaves(variation))
-                    booking.add(self._links.trials.route(variation, questions.RETRACE), variation)
+        variations = (variation for route in proved for variation in self._variations(route, crossing))
+        for route in chain(self._open(list(self._unheard), faulty_leaves), variations):
+            if crossing.is_free(route) and crossing.idle.issuperset(self._leaves(route)):
+                crossing.idle.difference_update(self._leaves(route))
+                booking.add(self._links.trials.route(route, questions.RETRACE), route)
         if not self._site.adaptive and (self._site.resident or not self.collides):
             self._book_surveys(self._may_survey(self.surveys.unexplained(faulty_leaves)), crossing, booking)
-        if (
-            self._crowded
-        ):  # their retraces take several rounds, which other leaves' first surveys must not wait for
+        # Retraces on a crowded leaf take several rounds, which other leaves' first surveys must not wait for.
+        if self._crowded:
             fresh = (leaf for leaf in crossing.idle if not self.surveys.of[leaf])
             self._book_surveys(sorted(fresh, key=lambda leaf: self._turn(leaf, crossing)), crossing, booking)
         self.book_retraces(crossing, booking, faulty_leaves, thorough=False)
@@ -124,6 +126,10 @@ class Routes:
         gaps = sorted(filter(self._has_gaps, crossing.idle), key=lambda leaf: self._turn(leaf, crossing))
         self._book_surveys(accused, crossing, booking)
         self._book_surveys(gaps, crossing, booking, only_gaps=not (self._site.one_way or self.collides))
+
+    def is_tracing(self, faulty_leaves: Collection[str]) -> bool:
+        """A route is slow by itself, and further trials may name its leaf."""
+        return any(map(self._has_third_leaf, self._open(self._proved, faulty_leaves)))
 
     def _has_third_leaf(self, route: Route) -> bool:
         """Between just two leaves, every route takes an uplink of each, so no trial can tell them apart."""
@@ -236,7 +242,7 @@ class Routes:
 
     def _urgency(self, route: Route) -> tuple[bool, bool, int, float]:
         share, fits = self._best(route)
-        bystander = share > load.PLAINLY_SHORT  # a bad uplink takes a little from all its leaf's flows
+        bystander = share > PLAINLY_SLOW  # a bad uplink takes a little from all its leaf's flows
         return (
             not self._was_alone(route),
             bystander or (fits and self.collides),

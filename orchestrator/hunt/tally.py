@@ -20,6 +20,7 @@ GOOD, SLOW, FAILED = -14.0, 6.0, 9.0
 SHARED = 4.0  # the most that bad trials weigh while their other parts are in doubt too
 LEAST_GUILT, GUILT_ABOVE_CHANCE = 13.0, 8.0
 CLEARING, COARSE_CLEARING = (-5.0, -1.5, 0.0), (-3.5, 0.0)  # after 1, 2 ... trials
+HALF_CLEARED = -3.0  # too little to clear a part with one trial
 CHANCE_PRIOR = 30  # trials, taken as good, that steady the estimate of chance on a small cluster
 
 

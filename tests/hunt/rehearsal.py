@@ -76,12 +76,12 @@ def place(fault):
     return fault["cause"], fault.get("host"), fault.get("nic"), gpu, fault.get("leaf")
 
 
-def rehearse(truth, known=None, quick=False, measure=simulate):
+def rehearse(truth, known=None, quick=False, measure=simulate, engine="nccl-tests"):
     """`known` is the inventory that the hunt is given, where it knows less than the truth."""
     known, rounds, results = known or truth, [], []
-    while round_ := hunt.next_round(known, "nccl-tests", quick, results):
+    while round_ := hunt.next_round(known, engine, quick, results):
         booked = [(name, gpu) for trial in round_.trials for name in trial.hosts for gpu in trial.gpus]
         assert len(booked) == len(set(booked)), "a GPU is in two trials of a round"
         rounds.append(round_)
         results += measure(truth, round_)
-    return Hunted(hunt.conclude(known, "nccl-tests", quick, results), rounds, results)
+    return Hunted(hunt.conclude(known, engine, quick, results), rounds, results)

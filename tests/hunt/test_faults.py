@@ -1,8 +1,11 @@
 """Plant a fault in the simulator, hunt, and read the verdict."""
 
+from itertools import groupby
+
 import pytest
 
-from tests.hunt.rehearsal import cluster, host, place, rehearse
+from orchestrator.hunt import questions
+from tests.hunt.rehearsal import cluster, host, place, rehearse, simulate
 
 NIC = {"host": host(6), "nic": "mlx5_1"}
 IN_NODES = [
@@ -117,3 +120,28 @@ def test_tiny_clusters_borrow_partners_from_their_own_nics_and_gpus(nodes, fault
 def test_without_an_nvswitch_a_gpu_is_held_against_the_same_gpu_of_other_nodes(gpu):
     fault = IN_NODES[4] | {"share": 0.6}
     assert rehearse(cluster(faults=[fault], gpu=gpu, nic_gbps=100)).named == {place(fault)}
+
+
+@pytest.mark.parametrize("cause", ["acs-iommu", "gdr-unavailable"])
+def test_a_fault_of_gdr_is_named_though_the_nics_are_not(cause):
+    fault = {"cause": cause, "host": host(6)}
+    assert rehearse(cluster(nics=0, faults=[fault])).named == {place(fault)}
+
+
+def test_a_quick_hunt_tells_acs_though_its_retests_start_a_round_late():
+    fault = {"cause": "acs-iommu", "host": host(6)}
+    dip = cluster(faults=[fault, {"cause": "slow-nvlink", "host": host(6), "gpu": 0}])
+    hunted = rehearse(
+        cluster(faults=[fault]),
+        quick=True,
+        measure=lambda inventory, round_: simulate(dip if round_.number == 1 else inventory, round_),
+    )
+    assert hunted.named == {place(fault)}
+
+
+def test_absent_adaptive_routing_shows_where_leaves_have_an_uplink_for_each_lane():
+    hunted = rehearse(cluster(nics=2, rails=False, uplinks=2, faults=[{"cause": "adaptive-routing-off"}]))
+    ring = next(t for r in hunted.rounds for t in r.trials if t.purpose == questions.SPREAD)
+    leaves = [(int(name[1:]) - 1) // 4 for name in ring.hosts]
+    assert len(list(groupby(leaves))) == 2 * len(set(leaves))
+    assert [each.cause for each in hunted.verdict.findings] == ["adaptive-routing-off"]

@@ -8,8 +8,9 @@ from hypothesis import strategies as st
 
 from orchestrator import hunt
 from orchestrator.config.inventory import Inventory
+from orchestrator.hunt import questions
 from orchestrator.model import TIMED_OUT, Step
-from tests.hunt.rehearsal import cluster, host, play, rehearse, result_of, simulate
+from tests.hunt.rehearsal import cluster, host, place, play, rehearse, result_of, simulate
 
 SLOW_NIC = {"cause": "slow-link", "host": host(1), "nic": "mlx5_0", "share": 0.5}
 shapes = st.fixed_dictionaries({
@@ -209,3 +210,76 @@ def test_a_log_that_cannot_prove_its_transport_stands_in_the_way_of_a_pass():
         return [replace(each, unverified="the data was not checked") for each in simulate(inventory, round_)]
 
     assert rehearse(cluster(), measure=measure).verdict.status == "inconclusive"
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize(
+    "shape",
+    [
+        {"nodes": 41, "nics": 1, "per_leaf": 4, "uplinks": 1, "noise": 0.03},
+        {"nodes": 13, "nics": 4, "per_leaf": 4, "uplinks": 2, "rails": False},
+    ],
+    ids=["noisy", "last-node-alone"],
+)
+def test_without_a_map_thin_uplinks_blame_no_node(shape, seed):
+    truth = cluster(**shape, seed=seed, faults=[SLOW_NIC | {"host": host(6), "share": 0.75}])
+    hunted = rehearse(truth, known=cluster(**shape | {"per_leaf": 0}))
+    assert hunted.named == {("slow-link", host(6), "mlx5_0", None, None)}
+
+
+@pytest.mark.parametrize("share", [0.4, 0.7], ids=["as-slow", "less-slow"])
+def test_one_disturbed_route_does_not_name_a_second_leaf(share):
+    fault = {"cause": "bad-uplink", "leaf": "leaf2a", "share": 0.4, "uplink": 1}
+    shape = {"nics": 1, "uplinks": 2}
+    stormy = cluster(**shape, faults=[{"cause": "acs-iommu", "share": share}])
+    disturbed = []
+
+    def measure(inventory, round_):
+        results = simulate(inventory, round_)
+        for index, trial in enumerate(round_.trials):
+            leaves = {inventory.leaf_of(name, "mlx5_0").name for name in trial.hosts}
+            if trial.purpose == questions.RETRACE and leaves == {"leaf0a", "leaf3a"} and not disturbed:
+                disturbed.append(trial)
+                results[index] = simulate(stormy, round_)[index]
+        return results
+
+    assert rehearse(cluster(**shape, faults=[fault]), measure=measure).named == {place(fault)}
+    assert disturbed
+
+
+def test_the_retests_of_several_slightly_slow_nics_do_not_pass_for_noise():
+    faults = [SLOW_NIC | {"host": host(number), "share": 0.88} for number in (3, 10, 14)]
+    for seed in range(6):
+        hunted = rehearse(cluster(18, nics=1, per_leaf=8, noise=0.02, seed=seed, faults=faults))
+        assert hunted.named == set(map(place, faults))
+
+
+def test_a_suspect_is_not_dropped_because_other_launches_dipped():
+    faults = [SLOW_NIC | {"host": host(12)}, {"cause": "link-down", "host": host(11), "nic": "mlx5_0"}]
+    dips = cluster(18, nics=1, faults=faults + [SLOW_NIC | {"host": host(number)} for number in (3, 5)])
+    verdict = rehearse(
+        cluster(18, nics=1, faults=faults),
+        quick=True,
+        measure=lambda inventory, round_: simulate(dips if round_.number == 2 else inventory, round_),
+    ).verdict
+    assert host(12) in {*verdict.undecided, *(each.host for each in verdict.findings)}
+
+
+@pytest.mark.parametrize("cause", ["slow-link", "link-down"])
+def test_a_nic_that_the_trials_cannot_show_they_used_is_not_named(cause):
+    def measure(inventory, round_):
+        return [replace(r, unverified=None if r.flaw else "no counters") for r in simulate(inventory, round_)]
+
+    inventory = cluster(faults=[{"cause": cause, "host": host(1), "nic": "mlx5_0"}])
+    (finding,) = rehearse(inventory, measure=measure, engine="probe-host").verdict.findings
+    assert (finding.cause, finding.host, finding.nic) == (cause, host(1), None)
+    assert "mlx5_0" not in finding.summary
+    assert "no counters" in finding.evidence[-1]
+
+
+@pytest.mark.parametrize("quick", [False, True])
+def test_one_way_trials_find_the_middle_one_of_three_nodes(quick):
+    inventory = cluster(3, nics=1, per_leaf=0, faults=[SLOW_NIC | {"host": host(2)}])
+    assert rehearse(inventory, quick=quick, engine="probe-host").named == {
+        ("slow-link", host(2), "mlx5_0", None, None)
+    }

@@ -105,8 +105,8 @@ class Fabric:
         health = {Link(leaf.name, None, outward): count - len(bad) + sum(bad.values())}
         if spine is not None:
             health[Link(leaf.name, spine % count, outward)] = bad.get(spine % count, 1)
-        for link, links_worth in health.items():
-            self._capacity[link] = self._port_gbs(host) * links_worth
+        for link, links_worth in health.items():  # on a leaf of unlike nodes, as fast as the fastest
+            self._capacity[link] = max(self._capacity.get(link, 0), self._port_gbs(host) * links_worth)
         return list(health)
 
     def _port_gbs(self, host: str) -> float:
