@@ -59,6 +59,9 @@ class Fabric:
             return set()
         return {leaf for leaf in crossing.idle if len(crossing.free[leaf]) >= (self._site.uplinks[leaf] or 0)}
 
+    def short_leaves(self) -> set[str]:
+        return set(self._loads.unexplained(self._faulty)) - self._faulty
+
     def verdicts(self) -> Iterator[Verdict]:
         yield Verdict(tuple(source.finding(leaf) for leaf, source in self._culprits.items()))
         yield from self._routes.verdicts(self._faulty)

@@ -9,6 +9,7 @@ from orchestrator.config.inventory import Inventory
 from orchestrator.hunt import failures, link_findings
 from orchestrator.hunt.fabric import Fabric
 from orchestrator.hunt.links import Links
+from orchestrator.hunt.load import leaf_list
 from orchestrator.hunt.nodes import Nodes
 from orchestrator.hunt.partners import Partners
 from orchestrator.hunt.readings import Reading, ids, read
@@ -93,11 +94,26 @@ class Inquiry:
     def _limits(self) -> Iterator[Verdict]:
         if self.next_round():
             yield Verdict(doubts=("The hunt has questions left.",))
+        elif self._fabric and self._number > self._last_round:
+            yield from self._cut_short(self._fabric)
         if self._site.quick:
             yield Verdict(advice=("A quick hunt tests nodes and NICs, not uplinks or routing.",))
         if unverified := [each for each in self._readings if each.result.unverified]:
             why = f"{unverified[0].result.unverified} ({unverified[0].trial.id})"
             yield Verdict(doubts=(f"{counted(len(unverified), 'trial')} cannot be verified: {why}.",))
+
+    def _cut_short(self, fabric: Fabric) -> Iterator[Verdict]:
+        """Leads that are too faint for a doubt of their own, and that further rounds would have followed."""
+        links = self._links
+        hosts = tuple(dict.fromkeys(end.port.host for end in links.open if 0 < links.suspicion(end) < SHARED))
+        if hosts:
+            doubt = f"The rounds ran out while NICs of {hostlist(hosts)} looked a little slow. Hunt again."
+            yield Verdict(doubts=(doubt,), undecided=hosts)
+        if leaves := fabric.short_leaves():
+            doubt = (
+                f"The rounds ran out while {leaf_list(leaves)} looked a little short under load. Hunt again."
+            )
+            yield Verdict(doubts=(doubt,))
 
     def _loose_ends(self, blameless: Sequence[Reading]) -> Iterator[Verdict]:
         """What went wrong in trials of nodes that no finding names."""

@@ -154,14 +154,19 @@ class Exchanges:
             )
         ]
 
+    def _was_never_filled(self, leaf: str) -> bool:
+        """A small partner cannot fill its uplinks, so it gets a second one."""
+        uplinks, own = self._site.uplinks[leaf] or 0, self.of[leaf]
+        return not own or (len(own) == 1 and own[0].flows < uplinks <= len(self._site.leaves[leaf]))
+
     def book_load(
         self, crossing: Crossing, booking: Booking, faulty_leaves: Collection[str], wanted: Collection[str]
     ) -> None:
         """Every NIC of a leaf at once, on adaptive routes, which share out whatever its uplinks carry."""
         again = [leaf for leaf in self.unexplained(faulty_leaves) if len(self.of[leaf]) < MOST_TURNS]
+        again.sort(key=lambda leaf: len(self.of[leaf]))  # a short leaf's partners must meet each other too
         fresh = sorted(
-            (leaf for leaf in wanted if not self.of[leaf]),
-            key=lambda leaf: (-len(crossing.free[leaf]), leaf),
+            filter(self._was_never_filled, wanted), key=lambda leaf: (-len(crossing.free[leaf]), leaf)
         )
         for leaves in crossing.match(again + fresh, self.met):
             for route in crossing.routes(leaves, self.crossed, None):

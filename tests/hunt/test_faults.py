@@ -1,6 +1,6 @@
 """Plant a fault in the simulator, hunt, and read the verdict."""
 
-from itertools import groupby
+from itertools import groupby, product
 
 import pytest
 
@@ -145,3 +145,16 @@ def test_absent_adaptive_routing_shows_where_leaves_have_an_uplink_for_each_lane
     leaves = [(int(name[1:]) - 1) // 4 for name in ring.hosts]
     assert len(list(groupby(leaves))) == 2 * len(set(leaves))
     assert [each.cause for each in hunted.verdict.findings] == ["adaptive-routing-off"]
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [{"nodes": 48, "per_leaf": 16, "uplinks": 8}, {"nodes": 29, "per_leaf": 8}],
+    ids=["three-leaves", "small-last-leaf"],
+)
+def test_a_weak_uplink_among_collisions_shows_under_load(shape):
+    for leaf, seed in product(("leaf0a", "leaf2a"), range(3)):
+        fault = {"cause": "bad-uplink", "leaf": leaf, "share": 0.5}
+        hunted = rehearse(cluster(**shape, nics=1, faults=[fault], seed=seed))
+        ran_out = len(hunted.rounds) == 12 and any(leaf in doubt for doubt in hunted.verdict.doubts)
+        assert hunted.named == (set() if ran_out else {place(fault)})
