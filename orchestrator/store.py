@@ -13,7 +13,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from orchestrator.config.inventory import Inventory
 from orchestrator.config.suite import Suite
@@ -55,6 +55,9 @@ class State:
     rounds_run: int = 0  # how many there were by then
     stopped: str | None = None  # why the loop ended early
     refused: bool = False  # and that was a mistake in the user's files
+
+
+_STATE = TypeAdapter(State)
 
 
 def write_atomically(path: Path, text: str) -> None:
@@ -127,7 +130,7 @@ class Run:
         if not self.state_file.exists():
             return State()
         with _json_in(self.state_file) as data:
-            return State(**data)
+            return _STATE.validate_python(data)
 
     @property
     def inventory(self) -> Inventory:

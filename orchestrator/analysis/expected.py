@@ -5,7 +5,6 @@ from functools import lru_cache
 from math import inf
 from typing import NamedTuple
 
-from orchestrator.analysis.wording import figure
 from orchestrator.config.hardware import (
     NIC_PAYLOAD,
     NVLINK_RING_SHARE,
@@ -16,6 +15,7 @@ from orchestrator.config.hardware import (
 )
 from orchestrator.config.inventory import Kind
 from orchestrator.model import Settings, bus_factor
+from orchestrator.wording import figure
 
 RINGS = frozenset({"all_reduce", "all_gather", "reduce_scatter", "broadcast", "reduce"})
 TOLERANCE = 0.10  # below the healthy range by more than this is slow

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from orchestrator.analysis.measurements import CUT_OFF, Measurement
-from orchestrator.analysis.wording import HUNT, MOST_PROOFS, counted, hostlist
 from orchestrator.logs import Diagnosis, fix_for
 from orchestrator.model import Finding, Verdict
 from orchestrator.results import Flaw
+from orchestrator.wording import HUNT, MOST_PROOFS, counted, hostlist
 
 # A host that reports one of these may be the healthy end.
 _BETWEEN_HOSTS = {"rdma-unreachable", "socket-interface", "sharp-unavailable", "data-corruption"}

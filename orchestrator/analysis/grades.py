@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 from orchestrator.analysis.curves import COLLAPSE, Curve
 from orchestrator.analysis.expected import Expected
 from orchestrator.analysis.measurements import UNKNOWN, Measurement
-from orchestrator.analysis.wording import figure
+from orchestrator.wording import figure
 
 PEER_TOLERANCE = 0.10
 HOST_MEMORY_PEER_TOLERANCE = 0.30  # CPUs are shared with the rest of the system

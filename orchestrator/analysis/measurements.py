@@ -11,12 +11,12 @@ from zlib import crc32
 from orchestrator.analysis.curves import Curve, curve_of, with_transfer_times
 from orchestrator.analysis.expected import RINGS, Case, Expected, expect
 from orchestrator.analysis.uplinks import Route, Uplinks
-from orchestrator.analysis.wording import counted
 from orchestrator.config.inventory import Inventory, Kind
 from orchestrator.logs.secrets import is_setting
 from orchestrator.model import Settings, round_of
 from orchestrator.results import Result
 from orchestrator.store import Run
+from orchestrator.wording import counted
 
 Source = Literal["gpu", "host-memory", "simulated"]
 Variables = tuple[tuple[str, str], ...]

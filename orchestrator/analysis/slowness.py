@@ -8,9 +8,9 @@ from itertools import groupby
 from orchestrator.analysis.coverage import OF_EVERY_NODE
 from orchestrator.analysis.grades import GDR_MARGIN, Bar, Grade, against, twins
 from orchestrator.analysis.measurements import Measurement
-from orchestrator.analysis.wording import HUNT, MOST_PROOFS, counted, figure, hostlist
 from orchestrator.logs import fix_for
 from orchestrator.model import Finding, Verdict
+from orchestrator.wording import HUNT, MOST_PROOFS, counted, figure, hostlist
 
 SAME = 0.05  # figures this close are equal
 _ACTIONS = {

@@ -10,8 +10,8 @@ from orchestrator.analysis.failures import judge_failures
 from orchestrator.analysis.grades import Grade, against, like_trials
 from orchestrator.analysis.measurements import Measurement
 from orchestrator.analysis.slowness import judge_slow
-from orchestrator.analysis.wording import HUNT, counted, figure, hostlist
 from orchestrator.model import Verdict
+from orchestrator.wording import HUNT, counted, figure, hostlist
 
 ABOVE = 1.15  # of the most that the hardware should give
 FAR_BEHIND = 0.7  # of the best like trial; noise slows a trial, and never speeds one up this much

@@ -3,10 +3,10 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from orchestrator.analysis.wording import counted, hostlist
 from orchestrator.hunt.readings import Reading, ids
 from orchestrator.logs import Diagnosis, fix_for
 from orchestrator.model import Finding, Verdict
+from orchestrator.wording import counted, hostlist
 
 # A log that shows one of these on a host has found the culprit. Other causes are as often a victim's.
 OWN_CAUSES = frozenset({

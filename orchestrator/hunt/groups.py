@@ -5,11 +5,11 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from statistics import median
 from typing import NamedTuple
 
-from orchestrator.analysis.wording import counted, figure, hostlist
 from orchestrator.hunt.readings import Reading, Yardstick, ids
 from orchestrator.hunt.site import Lane, Port, Site
 from orchestrator.hunt.tally import sought
 from orchestrator.model import Finding, Verdict
+from orchestrator.wording import counted, figure, hostlist
 
 MOST, MOST_PROVEN = 0.75, 0.6
 MANY_HOSTS = 8

@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from orchestrator.analysis.wording import counted, hostlist
 from orchestrator.config.inventory import Inventory
 from orchestrator.hunt import failures, link_findings
 from orchestrator.hunt.fabric import Fabric
@@ -20,6 +19,7 @@ from orchestrator.logs import fix_for
 from orchestrator.model import EngineName, Round, Trial, Verdict, trial_id
 from orchestrator.plan.timing import timeout_s
 from orchestrator.results import Result
+from orchestrator.wording import counted, hostlist
 
 QUICK_HEALTHY_ROUNDS, QUICK_ROUNDS, MOST_ROUNDS = 3, 5, 12
 ROUNDS_TO_EXPLAIN_A_RING = 3

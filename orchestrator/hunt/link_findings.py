@@ -6,7 +6,6 @@ from dataclasses import replace
 from itertools import groupby
 from statistics import median
 
-from orchestrator.analysis.wording import counted, figure, hostlist
 from orchestrator.hunt import failures
 from orchestrator.hunt.links import End, Links
 from orchestrator.hunt.readings import Reading, ids, usual_rate
@@ -14,6 +13,7 @@ from orchestrator.hunt.site import Port
 from orchestrator.hunt.tally import SHARED, SMALLEST_FAULT, sought
 from orchestrator.logs import fix_for
 from orchestrator.model import Finding, Verdict
+from orchestrator.wording import counted, figure, hostlist
 
 RUN = 3  # ports of neighbouring nodes, slow alike, that suggest a switch
 ALIKE = 0.08

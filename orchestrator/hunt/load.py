@@ -6,13 +6,13 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from statistics import fmean, median
 
-from orchestrator.analysis.wording import counted
 from orchestrator.hunt import questions
 from orchestrator.hunt.crossing import Crossing
 from orchestrator.hunt.links import Links
 from orchestrator.hunt.readings import MAD_TO_SIGMA, PLAINLY_SLOW, Reading, ids
 from orchestrator.hunt.trials import Booking
 from orchestrator.model import Finding, Verdict
+from orchestrator.wording import counted
 
 MOST = 0.75
 MOST_TURNS = 3

@@ -7,7 +7,6 @@ from itertools import groupby, islice
 from statistics import median
 
 from orchestrator.analysis.expected import Case, Expected, expect
-from orchestrator.analysis.wording import counted, figure, hostlist
 from orchestrator.config.inventory import Kind
 from orchestrator.hunt import failures, questions
 from orchestrator.hunt.readings import Reading, ids, usual_rate, yardstick
@@ -15,6 +14,7 @@ from orchestrator.hunt.site import Site
 from orchestrator.hunt.tally import FAILED, GOOD, SHARED, SLOW, Sign, Tally, slowness
 from orchestrator.hunt.trials import Booking, Trials
 from orchestrator.model import Finding, Settings, Verdict
+from orchestrator.wording import counted, figure, hostlist
 
 FEW_PEERS = 3  # with fewer like nodes, a node's GPUs are compared with each other as well
 MOST_PAIRINGS = 4

@@ -7,7 +7,6 @@ from itertools import chain, zip_longest
 from statistics import fmean, median
 from typing import NamedTuple
 
-from orchestrator.analysis.wording import figure
 from orchestrator.hunt import questions
 from orchestrator.hunt.links import Links
 from orchestrator.hunt.load import Exchanges
@@ -16,6 +15,7 @@ from orchestrator.hunt.site import Lane, Port
 from orchestrator.hunt.trials import Booking
 from orchestrator.model import Finding, Verdict
 from orchestrator.plan.timing import HOP_S
+from orchestrator.wording import figure
 
 LEAST_NODES = 3
 FULL = 0.97  # of the sound nodes

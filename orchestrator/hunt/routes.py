@@ -5,7 +5,6 @@ from collections.abc import Collection, Iterator
 from functools import cached_property
 from itertools import chain, islice
 
-from orchestrator.analysis.wording import counted, figure
 from orchestrator.hunt import load, questions
 from orchestrator.hunt.crossing import Crossing, Route
 from orchestrator.hunt.links import Links
@@ -13,6 +12,7 @@ from orchestrator.hunt.readings import PLAINLY_SLOW, Reading, ids, usual_rate
 from orchestrator.hunt.site import Port
 from orchestrator.hunt.trials import Booking
 from orchestrator.model import Finding, Verdict
+from orchestrator.wording import counted, figure
 
 FEW_SLOW = 3  # a leaf with more slow routes than this has collisions, or too little capacity
 MANY_UPLINKS = 16  # with fewer, two routes often share one by chance

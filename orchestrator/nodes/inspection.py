@@ -10,6 +10,7 @@ from orchestrator.model import Finding, Verdict
 from orchestrator.nodes.answers import hosts_by
 from orchestrator.nodes.checks import Group
 from orchestrator.nodes.checks.notes import Note
+from orchestrator.wording import counted
 
 MARKS = {"ok": "ok", "fault": "FAULT", "advice": "advice", "not-checked": "not checked"}
 
@@ -57,7 +58,7 @@ class Inspection:
         first: dict[object, Group] = {}
         for group in self.groups:
             main = first.setdefault(group.kind, group)
-            yield f"{fold(group.hosts)}: {_counted(len(group.hosts), 'node')}, " + (
+            yield f"{fold(group.hosts)}: {counted(len(group.hosts), 'node')}, " + (
                 str(group.kind) if main is group else "as above but for"
             )
             yield from _table(group.notes if main is group else _differences(group, main))
@@ -90,9 +91,9 @@ class Inspection:
         blind = dict.fromkeys(note.check for note in notes if note.vital)
         skipped = {note.check for note in _at("not-checked", notes)} - blind.keys()
         parts = [
-            (_counted(len(verdict.findings), "fault") if verdict.findings else "no fault found")
+            (counted(len(verdict.findings), "fault") if verdict.findings else "no fault found")
             + (f", with these nodes at fault: {fold(hosts)}" if hosts else ""),
-            f"{_counted(len(self.silent), 'node')} did not answer" if self.silent else "",
+            f"{counted(len(self.silent), 'node')} did not answer" if self.silent else "",
             f"no pass without a check of {' and '.join(blind)}" if blind else "",
             f"not checked everywhere: {', '.join(sorted(skipped, key=str.lower))}" if skipped else "",
         ]
@@ -124,7 +125,3 @@ def _as_json(notes: Iterable[Note]) -> list[dict[str, Any]]:
 
 def _filled(record: object, keys: Iterable[str]) -> dict[str, Any]:
     return {key: value for key in keys if (value := getattr(record, key)) is not None}
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"

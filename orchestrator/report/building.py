@@ -7,7 +7,6 @@ from pathlib import Path
 from orchestrator.analysis.grades import grade
 from orchestrator.analysis.measurements import Measurement, of_results, with_figures_alone
 from orchestrator.analysis.sweep import combined, judge
-from orchestrator.analysis.wording import counted, hostlist
 from orchestrator.config.inventory import Inventory
 from orchestrator.errors import InputError
 from orchestrator.hunt import conclude
@@ -17,6 +16,7 @@ from orchestrator.nodes.evidence import with_evidence
 from orchestrator.report.data import Report
 from orchestrator.results import Result, read_results
 from orchestrator.store import Run, State
+from orchestrator.wording import counted, hostlist
 
 
 def of_run(run: Run, results: Sequence[Result] | None = None) -> Report:

@@ -10,7 +10,6 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from orchestrator.analysis.measurements import PLATFORM, Cell
-from orchestrator.analysis.wording import counted, figure
 from orchestrator.config.fields import format_bytes
 from orchestrator.report.data import Report
 from orchestrator.report.drawing import (
@@ -25,6 +24,7 @@ from orchestrator.report.drawing import (
     new_axes,
 )
 from orchestrator.report.summary import describe, unusual
+from orchestrator.wording import counted, figure
 
 MOST_CHARTS = 6  # of each sort; the tables have every figure
 DASHES = {"NVLink": (6, 2), "NICs": (6, 2, 1, 2), "PCIe x16": (1, 2)}

@@ -9,12 +9,12 @@ import pandas as pd
 from rich.console import RenderableType
 
 from orchestrator.analysis.comparison import Changes, changes
-from orchestrator.analysis.wording import counted, figure
 from orchestrator.model import Finding, Status
 from orchestrator.report import provenance
 from orchestrator.report.data import Report
 from orchestrator.report.summary import Table, place
 from orchestrator.report.terminal import STYLES, line, print_all, table_parts
+from orchestrator.wording import counted, figure
 
 MOST_ROWS = 25
 PAST_CHANCE = 0.5  # a lone fall of more than this is too large to pass as a dip

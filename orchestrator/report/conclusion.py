@@ -5,9 +5,9 @@ from itertools import islice
 from statistics import median
 
 from orchestrator.analysis.measurements import Cell, Measurement
-from orchestrator.analysis.wording import counted, figure
 from orchestrator.report.data import Report
 from orchestrator.report.summary import describe
+from orchestrator.wording import counted, figure
 
 MOST_KINDS = 3
 

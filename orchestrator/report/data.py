@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING
 from orchestrator.analysis.coverage import Nodes, Parts, coverage, sort_nodes
 from orchestrator.analysis.grades import Grade
 from orchestrator.analysis.measurements import Cell, Measurement
-from orchestrator.analysis.wording import counted
 from orchestrator.config.inventory import Inventory
 from orchestrator.model import Finding, Verdict
 from orchestrator.report.results import results_table
 from orchestrator.store import Run
+from orchestrator.wording import counted
 
 if TYPE_CHECKING:
     import pandas as pd

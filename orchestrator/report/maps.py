@@ -14,11 +14,11 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from orchestrator.analysis.parts import ALONE, UNNAMED
-from orchestrator.analysis.wording import figure
 from orchestrator.config.hostlist import fold
 from orchestrator.report.data import Report
 from orchestrator.report.drawing import WIDTH, Chart, clipped, figure_of, finish, new_axes
 from orchestrator.report.summary import describe
+from orchestrator.wording import figure
 
 MOST_NODES = 1024
 MOST_GROUPS = 96

@@ -6,12 +6,12 @@ from dataclasses import replace
 from orchestrator.analysis import parts
 from orchestrator.analysis.expected import TOLERANCE
 from orchestrator.analysis.measurements import Cell
-from orchestrator.analysis.wording import counted, hostlist
 from orchestrator.config.hostlist import fold
 from orchestrator.report import maps, provenance
 from orchestrator.report.data import Report
 from orchestrator.report.section import MOST_ROWS, Section, capped, title_of
 from orchestrator.report.summary import PART_NAMES, by_scale
+from orchestrator.wording import counted, hostlist
 
 STANDS_OUT = 0.93
 _WORST_SHOWN = 20

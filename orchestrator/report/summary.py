@@ -6,9 +6,9 @@ from statistics import median
 from typing import NamedTuple
 
 from orchestrator.analysis.measurements import Cell, Measurement
-from orchestrator.analysis.wording import figure
 from orchestrator.model import Finding
 from orchestrator.report.data import Report
+from orchestrator.wording import figure
 
 MOST_COLLECTIVES = 3
 PART_NAMES = {

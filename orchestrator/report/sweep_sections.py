@@ -7,12 +7,12 @@ from typing import Any
 import pandas as pd
 
 from orchestrator.analysis.measurements import Cell
-from orchestrator.analysis.wording import figure
 from orchestrator.config.fields import format_bytes
 from orchestrator.report import charts
 from orchestrator.report.data import Report
 from orchestrator.report.section import Section, capped, title_of
 from orchestrator.report.summary import by_scale
+from orchestrator.wording import figure
 
 _NO_WINNER = (
     "No algorithm, protocol, channel count or variable is shown to beat the baseline by more than the noise. "

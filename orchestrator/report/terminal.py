@@ -7,9 +7,9 @@ from rich.console import Console, RenderableType
 from rich.table import Table as RichTable
 from rich.text import Text
 
-from orchestrator.analysis.wording import hostlist
 from orchestrator.report.data import Report
 from orchestrator.report.summary import PART_NAMES, Table, by_scale, place, printable
+from orchestrator.wording import hostlist
 
 MOST_FINDINGS = 5
 MOST_REMARKS = 3

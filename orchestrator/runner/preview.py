@@ -9,7 +9,8 @@ from orchestrator.engines.nccl_tests import launch_of, visible_suffix
 from orchestrator.errors import InputError
 from orchestrator.launchers.sbatch import standalone_script
 from orchestrator.plan.sweep import Sweep
-from orchestrator.runner.progress import counted, duration
+from orchestrator.runner.progress import duration
+from orchestrator.wording import counted
 
 
 def describe(sweep: Sweep) -> Iterator[str]:

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from orchestrator.config.hostlist import fold
 from orchestrator.results import Result
 from orchestrator.runner.sources import Upcoming
+from orchestrator.wording import counted
 
 NEW_RUN = "If you change the inventory, start a new run: a resume keeps the old one"
 
@@ -21,10 +22,6 @@ def duration(seconds: float) -> str:
     if seconds < 90:
         return f"{max(seconds, 1):.0f} s"
     return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def announce(upcoming: Upcoming) -> None:

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from orchestrator import hunt
 from orchestrator.config.inventory import Inventory
+from orchestrator.config.launcher import Local
 from orchestrator.hunt import questions
 from orchestrator.model import TIMED_OUT, Step
 from tests.hunt.rehearsal import cluster, host, place, play, rehearse, result_of, simulate
@@ -283,3 +284,11 @@ def test_one_way_trials_find_the_middle_one_of_three_nodes(quick):
     assert rehearse(inventory, quick=quick, engine="probe-host").named == {
         ("slow-link", host(2), "mlx5_0", None, None)
     }
+
+
+def test_hosts_that_share_one_machine_are_not_blamed_for_their_speed():
+    truth = cluster(8, faults=[{"cause": "slow-link", "host": host(3), "nic": "mlx5_0"}])
+    hunted = rehearse(truth)
+    local = truth.changed(launcher=Local(kind="local"))
+    verdict = hunt.conclude(local, "nccl-tests", False, hunted.results)
+    assert (hunted.verdict.status, verdict.status, verdict.findings) == ("fail", "inconclusive", ())

@@ -1,4 +1,4 @@
-"""Phrases that findings share."""
+"""Phrases that findings and messages share."""
 
 from collections.abc import Iterable
 
