@@ -56,6 +56,11 @@ class State:
     stopped: str | None = None  # why the loop ended early
     refused: bool = False  # and that was a mistake in the user's files
 
+    @property
+    def reported(self) -> bool:
+        """The loop has ended, and has written its report."""
+        return self.holder is None and (self.finished or self.stopped is not None)
+
 
 _STATE = TypeAdapter(State)
 

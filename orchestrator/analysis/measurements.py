@@ -49,9 +49,7 @@ class Origin:
 
     @cached_property
     def one_machine(self) -> bool:
-        """Several hosts are named, but all their ranks ran here."""
-        inventory = self.inventory
-        return inventory is not None and inventory.launcher.kind == "local" and len(inventory.hosts) > 1
+        return self.inventory is not None and self.inventory.one_machine
 
     @cached_property
     def uplinks(self) -> Uplinks | None:

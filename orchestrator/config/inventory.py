@@ -186,6 +186,11 @@ class Inventory(Section):
         return isinstance(self.launcher, Simulate)
 
     @property
+    def one_machine(self) -> bool:
+        """Several hosts are named, but all their ranks run here."""
+        return self.launcher.kind == "local" and len(self.hosts) > 1
+
+    @property
     def named_engine(self) -> EngineName | None:
         """None where the choice depends on what the nodes can run."""
         if self.engine is None and (self.nccl_tests or isinstance(self.launcher, Command | Simulate)):

@@ -24,8 +24,7 @@ def next_round(
 def conclude(inventory: Inventory, engine: EngineName, quick: bool, results: Sequence[Result]) -> Verdict:
     """What the results prove. An unfinished hunt never passes."""
     verdict = Inquiry(inventory, engine, quick, results).verdict()
-    rehearsal = inventory.launcher.kind == "local" and len(inventory.hosts) > 1
-    return _without_speeds(verdict) if rehearsal else verdict
+    return _without_speeds(verdict) if inventory.one_machine else verdict
 
 
 def _without_speeds(verdict: Verdict) -> Verdict:

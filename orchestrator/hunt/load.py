@@ -6,10 +6,11 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from statistics import fmean, median
 
+from orchestrator.analysis.grades import SIGMAS_PER_MAD
 from orchestrator.hunt import questions
 from orchestrator.hunt.crossing import Crossing
 from orchestrator.hunt.links import Links
-from orchestrator.hunt.readings import MAD_TO_SIGMA, PLAINLY_SLOW, Reading, ids
+from orchestrator.hunt.readings import PLAINLY_SLOW, Reading, ids
 from orchestrator.hunt.trials import Booking
 from orchestrator.model import Finding, Verdict
 from orchestrator.wording import counted
@@ -91,7 +92,7 @@ class Exchanges:
     def _judge_adaptive(self) -> None:
         fills = sorted(map(self.filled, self.all))
         usual = max(fills[len(fills) * 2 // 3], PLAINLY_SLOW) if len(fills) > 2 else 1
-        spread = MAD_TO_SIGMA * median(abs(fill - usual) for fill in fills) if len(fills) > 6 else 0
+        spread = SIGMAS_PER_MAD * median(abs(fill - usual) for fill in fills) if len(fills) > 6 else 0
         for exchange in self.all:
             noise = max(self._links.stick(exchange.readings[0]).noise / math.sqrt(exchange.flows), spread)
             tolerance = max(LEAST_LOSS / self._room(exchange), SIGMAS * noise)

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from statistics import median
 
+from orchestrator.analysis.grades import SIGMAS_PER_MAD
 from orchestrator.config.inventory import Kind
 from orchestrator.hunt import questions
 from orchestrator.hunt.site import Lane, Port, Site
@@ -14,7 +15,6 @@ from orchestrator.results import Result
 
 LEAST_NOISE, MOST_NOISE_OF_FEW = 0.01, 0.03
 PRIOR_READINGS = 6  # the weight of a first guess at the noise, against the readings
-MAD_TO_SIGMA = 1.4826
 COLLISION, COLLISION_SIGMAS = 0.05, 4
 FEW_READINGS, ENOUGH_FIRSTS = 24, 12
 LAGGING_TRIALS = 3
@@ -167,4 +167,4 @@ def _start(logs: Sequence[float], noise: float) -> float:
 def _spread(values: Sequence[float]) -> float:
     """A standard deviation that outliers do not move."""
     centre = median(values)
-    return MAD_TO_SIGMA * median(abs(value - centre) for value in values) * (1 + 1 / len(values))
+    return SIGMAS_PER_MAD * median(abs(value - centre) for value in values) * (1 + 1 / len(values))

@@ -82,7 +82,7 @@ def under_way(run: Run) -> str | None:
 
 def live_job(run: Run) -> slurm_client.Job | None:
     state = run.state
-    if not state.job or (state.holder is None and (state.finished or state.stopped)):
+    if not state.job or state.reported:
         return None
     found = job.own(run)
     if (why := job.orphaned(run, found)) and run.writable:
@@ -99,12 +99,7 @@ def settle(run: Run, why: str | None = None) -> "Report":
 
     run = Run.open(run.path)  # the job may have chosen another engine
     state = run.state
-    ended = state.finished or state.stopped
-    if (
-        (ended and state.holder is None and not (why and not state.finished))
-        or run.locked
-        or not run.writable
-    ):
+    if (state.reported and (state.finished or not why)) or run.locked or not run.writable:
         return report.of_run(run)
     with run.lock(LOCK_WAIT_S):
         if not state.finished:

@@ -136,16 +136,13 @@ class Follower:
         """Returns why we ended the job, if we did."""
         with Interruptions(self._run.cancel_file).listening() as interruptions:
             pause, next_question = ASK_S[0], time.monotonic() + ASK_S[0]
-            while interruptions.signal is None and not self._loop_ended():
+            while interruptions.signal is None and not self._run.state.reported:
                 if time.monotonic() >= next_question:
                     job = self._ask()
                     if job.over or job.state == "COMPLETING":
                         break
-                    if (
-                        why := self._while_pending(job)
-                        if job.state == "PENDING"
-                        else orphaned(self._run, job)
-                    ):
+                    why = self._while_pending(job) if job.state == "PENDING" else orphaned(self._run, job)
+                    if why:
                         return self._end(why)
                     pause = min(pause * 1.5, ASK_S[1])
                     next_question = time.monotonic() + pause
@@ -168,10 +165,6 @@ class Follower:
             return slurm_client.job(self._job_id)
         except Stopped as error:
             raise Stopped(f"{error}\njob {self._job_id} goes on. Follow it with `busbw status`") from None
-
-    def _loop_ended(self) -> bool:
-        state = self._run.state
-        return state.holder is None and (state.finished or state.stopped is not None)
 
     def _while_pending(self, job: slurm_client.Job) -> str | None:
         if job.reason != self._reason:
