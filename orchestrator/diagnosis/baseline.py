@@ -71,7 +71,7 @@ class Baselines:
     def _for_samples(self, seen: Observation) -> Iterator[Baseline]:
         """A hunt holds its peers as a whole against the hardware, and each trial only against them."""
         if peers := self.peers.get(seen.peer_group):
-            least = RING_LOSS if seen.measurement.origin.host_memory else SAMPLED_LOSS
+            least = RING_LOSS if seen.origin.host_memory else SAMPLED_LOSS
             threshold = max(as_log(least), THRESHOLD_SIGMAS * peers.noise)
             source: Source = "peers" if peers.places > 1 else "itself"
             yield Baseline(source, peers.rate_for(seen), threshold, peers.slow_by(seen))
@@ -82,7 +82,7 @@ class Baselines:
         assert curve
         if curve.reached and (without_gdr := self._without_gdr.get(seen)):
             yield Baseline("GDR off", without_gdr, math.log(CONTRAST_GAIN))
-        if curve.collapses and not measurement.origin.one_machine:
+        if curve.collapses and not seen.origin.one_machine:
             yield Baseline("smaller sizes", curve.peak, -math.log(COLLAPSE))
         compared = peers is not None and peers.places > 1
         if not (peers and compared and peers.rate >= (expected.floor or 0)):
@@ -95,14 +95,12 @@ class Baselines:
 
     def _held_back_by_env(self, curves: Sequence[Observation]) -> Iterator[Observation]:
         """Nodes that do well with one value of a variable are not at fault for doing badly with another."""
-        tuned = (seen for seen in curves if seen.measurement.cell.env)
-        for like in grouped(
-            tuned, lambda seen: (seen.measurement.cell._replace(env=""), seen.hosts)
-        ).values():
-            good_values = {seen.measurement.cell.env for seen in like if self.grade(seen) == "ok"}
+        tuned = (seen for seen in curves if seen.cell.env)
+        for like in grouped(tuned, lambda seen: (seen.cell._replace(env=""), seen.hosts)).values():
+            good_values = {seen.cell.env for seen in like if self.grade(seen) == "ok"}
             for seen in like:
                 slow = self.grade(seen) == "slow" and self.of[seen].source == "hardware"
-                if slow and good_values - {seen.measurement.cell.env}:
+                if slow and good_values - {seen.cell.env}:
                     yield seen
 
 
@@ -113,7 +111,7 @@ def _misses(seen: Observation, baseline: Baseline) -> bool:
 def _least_width(seen: Observation) -> float:
     if seen.samples:
         return 0
-    if seen.measurement.origin.host_memory:
+    if seen.origin.host_memory:
         return as_log(HOST_MEMORY_LOSS)
     return as_log(RING_LOSS if seen.trial.collective in RINGS else OTHER_LOSS)
 
@@ -121,9 +119,9 @@ def _least_width(seen: Observation) -> float:
 def expected_alone(seen: Observation) -> Expected:
     """What the hardware gives a hunt's trial with no other beside it: inside a node, or on one link."""
     measurement = seen.measurement
-    if not (seen.samples and seen.nics) or measurement.origin.one_machine:
+    if not (seen.samples and seen.nics) or seen.origin.one_machine:
         return measurement.expected
-    case, transports = measurement.case, measurement.result.log.transports.values()
+    case, transports = measurement.case, seen.result.log.transports.values()
     staged = not case.host_memory and not any(transport.gdr for transport in transports)
     gdr = False if staged else case.settings.gdr
     settings = replace(case.settings, loopback=False, nics=case.settings.nics[:1], gdr=gdr)
@@ -146,19 +144,17 @@ def twins(observations: Sequence[Observation], setting: str) -> dict[Observation
     """For each trial, the rate of the same test on the same nodes with one setting off."""
 
     def test(seen: Observation) -> object:
-        cell = seen.measurement.cell._replace(**{setting: ""})  # type: ignore[arg-type]
-        return seen.measurement.origin, cell, seen.hosts, seen.trial.gpus, seen.nics
+        cell = seen.cell._replace(**{setting: ""})  # type: ignore[arg-type]
+        return seen.origin, cell, seen.hosts, seen.trial.gpus, seen.nics
 
-    off = grouped((seen for seen in observations if getattr(seen.measurement.cell, setting) == "off"), test)
-    others = (seen for seen in observations if off and getattr(seen.measurement.cell, setting) != "off")
+    off = grouped((seen for seen in observations if getattr(seen.cell, setting) == "off"), test)
+    others = (seen for seen in observations if off and getattr(seen.cell, setting) != "off")
     return {seen: max(twin.rate for twin in like) for seen in others if (like := off.get(test(seen)))}
 
 
 def _fewer_nodes(curves: Sequence[Observation]) -> Iterator[tuple[Observation, Baseline]]:
     """Catches a fall with scale where the hardware's figure is unknown, or too cautious."""
-    tests = grouped(
-        filter(_should_scale, curves), lambda seen: (seen.measurement.origin, seen.measurement.cell)
-    )
+    tests = grouped(filter(_should_scale, curves), lambda seen: (seen.origin, seen.cell))
     best: dict[object, float] = defaultdict(float)
     for (origin, cell), like in sorted(tests.items(), key=lambda item: item[0][1].nodes):
         ladder, is_ring = (origin, cell._replace(nodes=0)), like[0].measurement.is_ring
@@ -172,10 +168,10 @@ def _fewer_nodes(curves: Sequence[Observation]) -> Iterator[tuple[Observation, B
 
 def _should_scale(seen: Observation) -> bool:
     measurement = seen.measurement
-    cell, load = measurement.cell, measurement.load
+    cell, load = seen.cell, measurement.load
     if cell.collective not in RINGS or cell.algo not in ("", "Ring") or cell.proto or cell.channels:
         return False
-    if cell.gdr == "off" or measurement.origin.host_memory or measurement.obscure:
+    if cell.gdr == "off" or seen.origin.host_memory or measurement.obscure:
         return False
     return measurement.over_network and load.share == 1 and not load.contended
 

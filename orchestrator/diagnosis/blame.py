@@ -17,9 +17,7 @@ VOUCHED = ("port", "gpu", "switch", "uplinks")  # a hidden route cannot be teste
 SWITCH_PORTS = 3  # fewer slow ports may each have a fault of their own
 FAST_PORTS = 1 / 8  # of a slow switch's trials, since a port or two may be on the wrong leaf of the map
 SIGNIFICANT = 0.001
-COMMON = (
-    0.25  # where more of the other trials are as bad, a fault that comes and goes cannot be told from them
-)
+COMMON = 0.25  # if more of the other trials are as bad, a fault that comes and goes is lost among them
 PATIENCE = 5  # rounds that are all slow, before the hardware is
 
 
@@ -92,12 +90,12 @@ class Blame:
 
     def _may_be_the_uplinks(self, suspect: Suspect, proofs: Sequence[Evidence]) -> bool:
         """A port that was slow only across leaves needs another trial that left each of them at speed."""
-        if suspect.component.kind != "port" or not all(map(_crosses, proofs)):
+        if suspect.component.kind != "port" or not all(item.crosses for item in proofs):
             return False
         latest = proofs[-1]
         switches = (part for part in latest.components if part.kind == "switch")
         through = (self._inference.bearing_on(switch, latest.test) for switch in switches)
-        return not all(any(_crosses(other) and other.beats(latest) for other in own) for own in through)
+        return not all(any(other.crosses and other.beats(latest) for other in own) for own in through)
 
     def _stands_out(self, suspect: Suspect) -> bool:
         """A check that needs no model: were trials without it this bad about as often?"""
@@ -109,7 +107,7 @@ class Blame:
         others = [item for item in inference.evidence if item not in left_out and not item.collided]
         if suspect.component.kind == "route":
             own = {item for item in own if not (item.contested or item.collided)}
-            others = [item for item in others if _crosses(item) and not item.contested]
+            others = [item for item in others if item.crosses and not item.contested]
         as_bad = sum(item.bad and not item.beats(typical) for item in others)
         if not (as_bad or suspect.first.rate):  # each further proof of a failure would cost a time-out
             return True
@@ -134,7 +132,7 @@ class Blame:
         vouched = [item for item in suspect.bad if not self.unvouched(suspect, item)]
         if suspect.component.kind == "port" and self._standard.fresh:  # uplinks could do as much
             unsure = (item for item in vouched if suspect.intermittent or item.is_mild)
-            across = {item for item in unsure if _crosses(item)}
+            across = {item for item in unsure if item.crosses}
             vouched = [item for item in vouched if item not in across]
         return [item for item in vouched if not needs_control or self._has_control(item)]
 
@@ -146,7 +144,7 @@ class Blame:
         since = item.round if self._standard.vouched else 0
         if component.kind in ("route", "uplinks"):  # their ports are busy in each of their trials
             since = min(since, suspect.rounds[0])
-        topology = item.observation.measurement.origin.topology
+        topology = item.observation.topology
         others = (
             part
             for part in item.components
@@ -192,10 +190,10 @@ class Blame:
 
     def _slows_every_port(self, suspect: Suspect, proofs: Sequence[Evidence]) -> bool:
         """A slow pair shows only that one of its two ports is slow, and a path across leaves may have a bad uplink."""
-        inside = [item for item in proofs if not _crosses(item)]
+        inside = [item for item in proofs if not item.crosses]
         if not inside:
             return False
-        latest, topology = inside[-1], inside[-1].observation.measurement.origin.topology
+        latest, topology = inside[-1], inside[-1].observation.topology
         through = list(self._inference.bearing_on(suspect.component, latest.test))
         slow_rounds = [
             beside
@@ -219,10 +217,6 @@ class Blame:
         return len(shown) >= SWITCH_PORTS and len({port.host for port in shown}) >= max(
             min(len(hosts), SWITCH_PORTS), 2
         )
-
-
-def _crosses(item: Evidence) -> bool:
-    return item.observation.measurement.load.crosses
 
 
 def _binomial_tail(least: int, tries: int, chance: float) -> float:

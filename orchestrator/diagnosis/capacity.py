@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from statistics import fmean
 
-from orchestrator.diagnosis.collisions import flows_of
 from orchestrator.diagnosis.evidence import Event, Evidence
 from orchestrator.diagnosis.observations import grouped
 from orchestrator.topology import Component
@@ -34,7 +33,7 @@ class Exchange:
 
     @property
     def partners(self) -> list[str]:
-        leaves = dict.fromkeys(leaf for pair in self.pairs for leaf in flows_of(pair))
+        leaves = dict.fromkeys(leaf for pair in self.pairs for leaf in pair.observation.flows)
         return [leaf for leaf in leaves if leaf != self.switch.name]
 
 
@@ -47,11 +46,9 @@ class Exchanges:
         found: dict[tuple[str, int], Exchange] = {}
         for pair in pairs:
             seen = pair.observation
-            origin = seen.measurement.origin
-            for leaf in flows_of(pair):
+            for leaf in seen.flows:
                 if (leaf, pair.round) not in found:
-                    adaptive = origin.traffic.is_adaptive(seen.trial)
-                    found[leaf, pair.round] = Exchange(origin.topology.switches[leaf], [], [], adaptive)
+                    found[leaf, pair.round] = Exchange(seen.topology.switches[leaf], [], [], seen.is_adaptive)
                 found[leaf, pair.round].pairs.append(pair)
                 found[leaf, pair.round].shares.append(min(1, math.exp(pair.level + pair.baseline.slow_round)))
         self.of = grouped(found.values(), lambda exchange: exchange.switch.name)

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Sequence
 
 from orchestrator.diagnosis.evidence import CLEARLY_FASTER, Evidence
 from orchestrator.diagnosis.observations import grouped
-from orchestrator.topology import Rail
 
 ALIKE = 0.14  # as a logarithm: a rival within this is as slow
 HALF = 0.6  # a little over what two flows on one link get
@@ -14,35 +13,31 @@ LEAF_REACH = 40  # places in the inventory beyond which two nodes hardly share a
 MISCABLED = 3  # a few rivals may share a leaf wherever the inventory lists them
 
 
-def flows_of(item: Evidence) -> Counter[str]:
-    """By leaf, the flows that leave it."""
-    seen = item.observation
-    return seen.measurement.origin.traffic.flows(seen.trial)
-
-
 def mark_collisions(pairs: Sequence[Evidence]) -> None:
     """For the pairs of one round."""
     slow = [item for item in pairs if item.bad]
     if len(slow) < 2:
         return
-    crowd: Counter[str] = Counter(leaf for item in pairs for leaf in flows_of(item))
+    crowd: Counter[str] = Counter(leaf for item in pairs for leaf in item.observation.flows)
     slow_on: dict[str, list[Evidence]] = {}
     for item in slow:
-        for leaf in flows_of(item):
+        for leaf in item.observation.flows:
             slow_on.setdefault(leaf, []).append(item)
-    for in_plane in grouped(slow, plane_of).values():
+    for in_plane in grouped(slow, lambda item: item.observation.plane).values():
         _mark_contested(in_plane)
     for item in slow:
-        item.collided = any(_fills_a_link(item, slow_on[leaf], crowd[leaf]) for leaf in flows_of(item))
+        item.collided = any(
+            _fills_a_link(item, slow_on[leaf], crowd[leaf]) for leaf in item.observation.flows
+        )
     for item in slow:
         item.excuse = -item.level if item.collided else item.excuse
 
 
 def contest_with_rings(pairs: Sequence[Evidence], rings: Sequence[Evidence]) -> None:
     """A ring is on every leaf of its plane, so a slow one may have met any pair of its round."""
-    slow = {(ring.round, plane_of(ring)) for ring in rings if ring.level < -CLEARLY_FASTER}
+    slow = {(ring.round, ring.observation.plane) for ring in rings if ring.level < -CLEARLY_FASTER}
     for item in pairs if slow else ():
-        item.contested |= item.bad and (item.round, plane_of(item)) in slow
+        item.contested |= item.bad and (item.round, item.observation.plane) in slow
 
 
 def _fills_a_link(item: Evidence, slow: Iterable[Evidence], crowd: int) -> bool:
@@ -76,11 +71,6 @@ def _as_slow(item: Evidence, others: Iterable[Evidence]) -> int:
     return sum(other.level < item.level + ALIKE for other in others)
 
 
-def plane_of(item: Evidence) -> int:
-    seen = item.observation
-    return seen.measurement.origin.topology.plane_of.get(Rail(seen.measurement.kind, seen.nics[0]), 0)
-
-
 def areas_of(item: Evidence) -> set[int]:
-    position = item.observation.measurement.origin.topology.position
+    position = item.observation.topology.position
     return {position.get(host, 0) // LEAF_REACH for host in item.observation.hosts}

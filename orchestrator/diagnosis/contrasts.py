@@ -56,7 +56,7 @@ class Contrasts:
         off = [
             seen
             for seen in self._without_gdr.get(component.host, ())
-            if seen.measurement.kind is slow[0].measurement.kind and component.nic in (None, *seen.nics)
+            if seen.kind is slow[0].kind and component.nic in (None, *seen.nics)
         ]
         rates = [seen.rate * math.exp(self._slow_round(seen, slow[0])) for seen in off]
         on = max(seen.rate * math.exp(self._slow_round(seen, seen)) for seen in slow)
@@ -80,20 +80,18 @@ class Contrasts:
         off = [
             seen
             for seen in self._measured
-            if getattr(seen.measurement.cell, setting) == "off" and (seen.hosts, seen.nics) in places
+            if getattr(seen.cell, setting) == "off" and (seen.hosts, seen.nics) in places
         ]
         # A disturbance only slows a trial, so the best of each ring speaks for it.
-        rings = grouped(twinned, lambda seen: (seen.measurement.cell, seen.hosts, seen.nics)).values()
+        rings = grouped(twinned, lambda seen: (seen.cell, seen.hosts, seen.nics)).values()
         on = median(max(seen.rate for seen in ring) for ring in rings)
         return Contrast(on, median(self._twins[setting][ring[0]] for ring in rings), off)
 
 
 def may_be_acs(suspect: Suspect) -> bool:
     seen = suspect.first
-    logged = any(transport.gdr for transport in seen.measurement.result.log.transports.values())
-    direct = (
-        bool(seen.nics and (logged or seen.trial.settings.gdr)) and not seen.measurement.origin.host_memory
-    )
+    logged = any(transport.gdr for transport in seen.result.log.transports.values())
+    direct = bool(seen.nics and (logged or seen.trial.settings.gdr)) and not seen.origin.host_memory
     share = median(item.observation.rate / item.baseline.busbw for item in suspect.bad)
     return direct and not suspect.intermittent and share < STAGED_SHARE
 
@@ -103,7 +101,7 @@ def routing_cause(suspect: Suspect, contrast: Contrast, carries_several: bool) -
     if suspect.component.kind != "spreading":
         # Without a map, nothing tells how often other jobs slow a ring, and one fast one may be luck.
         faster = {seen.round for seen in contrast.trials if contrast.on < WORSE * seen.rate}
-        origin = suspect.first.measurement.origin
+        origin = suspect.first.origin
         needed = 2 if origin.hunt and not origin.topology.switches else 1
         return "adaptive-routing-fault" if len(faster) >= needed else None
     if contrast.on < MUCH_WORSE * contrast.off:

@@ -10,7 +10,6 @@ from typing import Literal
 from orchestrator.analysis.measurements import Origin
 from orchestrator.diagnosis.baseline import Baselines
 from orchestrator.diagnosis.blame import HUNT, Blame, hosts_in, outsiders, owner, standard_for
-from orchestrator.diagnosis.collisions import flows_of
 from orchestrator.diagnosis.contrasts import Contrast, Contrasts, routing_cause
 from orchestrator.diagnosis.coverage import Coverage
 from orchestrator.diagnosis.evidence import Evidence
@@ -175,11 +174,11 @@ class Diagnosis:
 
     def _tells_capacity(self, suspect: Suspect) -> bool:
         """Where static routes collide anyway, a leaf may be short by the luck of its routing table."""
-        adaptive = sum(self.origin.traffic.is_adaptive(item.observation.trial) for item in suspect.bad)
+        adaptive = sum(item.observation.is_adaptive for item in suspect.bad)
         return adaptive >= self.standard.proofs or self.exchanges.are_balanced(suspect.component.switch or "")
 
     def _carries_several(self, suspect: Suspect) -> bool:
-        bests = [self.exchanges.best(leaf) for leaf in flows_of(suspect.bad[0])]
+        bests = [self.exchanges.best(leaf) for leaf in suspect.bad[0].observation.flows]
         return bool(bests) and median(bests) > 1.2
 
     def _without_echoes(self, cases: Sequence[Case]) -> list[Case]:

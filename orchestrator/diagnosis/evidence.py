@@ -48,6 +48,10 @@ class Evidence:
         return self.observation.round
 
     @property
+    def crosses(self) -> bool:
+        return self.observation.crosses
+
+    @property
     def threshold(self) -> float:
         return self.baseline.threshold
 
@@ -118,11 +122,7 @@ def learn_chance(evidence: Sequence[Evidence], guess: float) -> None:
     }
     for like in grouped(evidence, _distance).values():
         # Other jobs are on the uplinks, too.
-        prior = guess * (
-            ACROSS_LEAVES
-            if like[0].observation.measurement.load.crosses and not isinstance(like[0], Event)
-            else 1
-        )
+        prior = guess * (ACROSS_LEAVES if like[0].crosses and not isinstance(like[0], Event) else 1)
         trials = PRIOR_TRIALS + sum(item in by_chance or not (item.bad or item.collided) for item in like)
         # Other jobs slow several flows at once, too. Only where it is common are the collisions our own.
         our_own = sum(item.collided for item in like) > OWN_COLLISIONS * len(like)
@@ -141,7 +141,7 @@ def _known_good(evidence: Sequence[Evidence], unsure: Sequence[Evidence]) -> set
 
 def _distance(item: Evidence) -> Hashable:
     seen = item.observation
-    return bool(seen.nics), seen.measurement.load.crosses, seen.is_large
+    return bool(seen.nics), seen.crosses, seen.is_large
 
 
 def _add_repeated_depths(

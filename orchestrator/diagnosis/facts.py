@@ -29,7 +29,7 @@ class Fact:
 class Facts:
     def __init__(self, observations: Sequence[Observation]) -> None:
         self._observations = observations
-        self.worked = [seen for seen in observations if not seen.measurement.result.flaw]
+        self.worked = [seen for seen in observations if not seen.result.flaw]
         troubled = [seen for seen in observations if _is_troubled(seen)]
         usable = _usable_nics(observations) if troubled else set()
         symptoms = [symptom for seen in troubled for symptom in symptoms_of(seen, usable)]
@@ -40,7 +40,7 @@ class Facts:
         symptoms = [symptom for symptom in symptoms if symptom not in taken]
         self.passed_over: list[Symptom] = []  # seen once, on a host that did well in the same test
         self.all = by_size + list(self._on_hosts([symptom for symptom in symptoms if symptom.hosts]))
-        survived = (s for s in symptoms if not s.hosts and not s.observation.measurement.result.flaw)
+        survived = (s for s in symptoms if not s.hosts and not s.observation.result.flaw)
         self.all += [Fact(cause, None, None, like) for cause, like in grouped(survived, _cause).items()]
         told = {seen for fact in self.all for seen in fact.observations}
         told.update(symptom.observation for symptom in self.passed_over)
@@ -63,19 +63,18 @@ class Facts:
         if not failed:
             return []
         bad = set(failed)
-        counted = (seen for seen in self._observations if seen in bad or not seen.measurement.result.flaw)
+        counted = (seen for seen in self._observations if seen in bad or not seen.result.flaw)
         return [_event(seen, seen in bad) for seen in counted]
 
     def _unsupported(self, symptoms: Sequence[Symptom]) -> set[Observation]:
         """NCCL refuses an algorithm or a protocol that the hardware lacks, which is no fault."""
-        cells = {seen.measurement.cell for seen in self.worked} if symptoms else set()
+        cells = {seen.cell for seen in self.worked} if symptoms else set()
         scales = {(cell.hardware, cell.nodes) for cell in cells}
         return {
             symptom.observation
             for symptom in symptoms
-            if symptom.cause == "crash" and symptom.observation.measurement.origin.planned
-            if (cell := symptom.observation.measurement.cell) not in cells
-            and (cell.hardware, cell.nodes) in scales
+            if symptom.cause == "crash" and symptom.observation.origin.planned
+            if (cell := symptom.observation.cell) not in cells and (cell.hardware, cell.nodes) in scales
             if cell.algo not in ("", "Ring") or cell.proto
         }
 
@@ -97,10 +96,10 @@ class Facts:
         for (cause, host, nic), like in own.items():
             first = like[0].observation
             once = len({symptom.observation for symptom in like}) == 1 and not CAUSES[cause].hard
-            if once and first.measurement.origin.planned and host in worked_in.get(_path(first), ()):
+            if once and first.origin.planned and host in worked_in.get(_path(first), ()):
                 self.passed_over += like
             else:
-                yield Fact(cause, host, nic, like, confirmed=not (once and first.measurement.origin.hunt))
+                yield Fact(cause, host, nic, like, confirmed=not (once and first.origin.hunt))
 
     def _is_everywhere(self, cause: str, symptoms: Sequence[Symptom], worked: set[str]) -> bool:
         """What every node has is no node's fault. A run that crashes may name only the first host that had it."""
@@ -110,9 +109,7 @@ class Facts:
             return False
         having = {host for symptom in symptoms for host in symptom.hosts}
         heard = {host for symptom in symptoms for host in _heard(symptom.observation)}
-        alone = len(having) == 1 and not (
-            CAUSES[cause].setup and symptoms[0].observation.measurement.origin.planned
-        )
+        alone = len(having) == 1 and not (CAUSES[cause].setup and symptoms[0].observation.origin.planned)
         return (
             (worked | heard) <= having and not alone and not (len(having) == 1 and self._others_work(having))
         )
@@ -122,11 +119,11 @@ class Facts:
 
 
 def _is_troubled(seen: Observation) -> bool:
-    return bool(seen.measurement.result.flaw or seen.measurement.result.log.causes)
+    return bool(seen.result.flaw or seen.result.log.causes)
 
 
 def _usable_nics(observations: Sequence[Observation]) -> set[str]:
-    logs = (seen.measurement.result.log for seen in observations)
+    logs = (seen.result.log for seen in observations)
     return {nic for log in logs for transport in log.transports.values() for nic in transport.nics}
 
 
@@ -136,14 +133,13 @@ def _cause(symptom: Symptom) -> str:
 
 def _path(seen: Observation) -> Hashable:
     """Trials that need the same software and devices."""
-    measurement = seen.measurement
-    gdr = measurement.origin.planned and seen.trial.settings.gdr
-    return measurement.cell.hardware, measurement.over_network, gdr, seen.trial.settings.nics
+    gdr = seen.origin.planned and seen.trial.settings.gdr
+    return seen.cell.hardware, seen.measurement.over_network, gdr, seen.trial.settings.nics
 
 
 def _heard(seen: Observation) -> Sequence[str]:
     """The hosts that would have shown the cause if they had it."""
-    result = seen.measurement.result
+    result = seen.result
     finished = not result.flaw or result.flaw.kind == "wrong-transport"
     return list(map(result.name, result.log.transports)) if finished else ()
 
@@ -154,8 +150,8 @@ def _following_a_size(symptoms: Sequence[Symptom], worked: Sequence[Observation]
     for size, like in grouped(corrupt, lambda symptom: _only_wrong_size(symptom.observation)).items():
         sets = [set(symptom.observation.hosts) for symptom in like]
         wrong = Counter(host for hosts in sets for host in hosts)
-        cells = {symptom.observation.measurement.cell for symptom in like}
-        right = set(hosts_of(seen for seen in worked if seen.measurement.cell in cells))
+        cells = {symptom.observation.cell for symptom in like}
+        right = set(hosts_of(seen for seen in worked if seen.cell in cells))
         # The same few nodes, every time, are at fault after all.
         always = min(wrong.values(), default=0) > 1 and right.isdisjoint(wrong) and len(right) >= len(wrong)
         if size and len(sets) > 1 and not set.intersection(*sets) and not always:
@@ -164,7 +160,7 @@ def _following_a_size(symptoms: Sequence[Symptom], worked: Sequence[Observation]
 
 def _only_wrong_size(seen: Observation) -> int | None:
     """To the nearest power of two, since tests round sizes to suit the rank count."""
-    rows = [row for run in seen.measurement.result.log.runs for row in run.rows if row.size_bytes > 0]
+    rows = [row for run in seen.result.log.runs for row in run.rows if row.size_bytes > 0]
     wrong = {_rounded(row.size_bytes) for row in rows if row.wrong or row.in_place_wrong}
     larger_is_right = any(_rounded(row.size_bytes) > max(wrong) for row in rows) if wrong else False
     return min(wrong) if len(wrong) == 1 and larger_is_right else None
@@ -184,12 +180,9 @@ def _event(seen: Observation, failed: bool) -> Event:
         parts += [Component("board", host) for host in seen.hosts]
     # What runs over the network runs inside a node too.
     parts += [
-        Component("launch", detail=(measurement.cell.hardware, way))
-        for way in {False, measurement.over_network}
+        Component("launch", detail=(seen.cell.hardware, way)) for way in {False, measurement.over_network}
     ]
-    path = (
-        () if len(seen.hosts) == 1 and measurement.origin.planned else (Component("path", detail=seen.place),)
-    )
-    test = measurement.cell._replace(adaptive_routing="")
+    path = () if len(seen.hosts) == 1 and seen.origin.planned else (Component("path", detail=seen.place),)
+    test = seen.cell._replace(adaptive_routing="")
     conclusive = seen.trial.settings.gdr is not False
     return Event(seen, tuple(parts), test, -1 if failed else 0, conclusive=conclusive, touched=path)

@@ -29,9 +29,7 @@ def of_facts(diagnosis: Diagnosis) -> Iterator[Verdict]:
                 Fact("socket-fallback", host, None, [symptom for fact in like for symptom in fact.symptoms])
             ]
         yield from map(_of_fact, like)
-    cells = dict.fromkeys(
-        seen.measurement.cell for seen in diagnosis.observations if seen in facts.unsupported
-    )
+    cells = dict.fromkeys(seen.cell for seen in diagnosis.observations if seen in facts.unsupported)
     yield Verdict(advice=tuple(f"NCCL could not run {cell} here." for cell in cells))
 
 
@@ -45,7 +43,7 @@ def _of_fact(fact: Fact) -> Verdict:
     if fact.size:
         subject = f"At {size_text(fact.size)} only, tests on {hostlist(hosts)}"
         return Verdict((_finding(fact.cause, subject, symptoms, FOLLOWS_A_SIZE),), undecided=hosts)
-    origin = fact.observations[0].measurement.origin
+    origin = fact.observations[0].origin
     if fact.cause == "unresponsive" or (cause.setup and origin.planned):
         return _no_result(symptoms, hosts, " No node is blamed.")
     subject = f"All {counted(len(hosts), 'node')} tested" if len(hosts) > 1 else "The test"
@@ -93,7 +91,7 @@ def _on_a_host(case: Case, cause: str, symptoms: Sequence[Symptom], diagnosis: D
 
 
 def _printed_rows(seen: Observation) -> bool:
-    result = seen.measurement.result
+    result = seen.result
     return result.step.timed_out and any(run.rows for run in result.log.runs)
 
 
@@ -103,10 +101,10 @@ def of_a_set(symptoms: Sequence[Symptom], hosts: Sequence[str], firm: bool) -> V
     if cause in (None, "crash"):
         named = False
     elif cause == "hang":  # once the ranks have listed themselves, the launch has worked
-        named = firm and any(run.ranks for run in first.measurement.result.log.runs) and len(first.hosts) > 1
+        named = firm and any(run.ranks for run in first.result.log.runs) and len(first.hosts) > 1
     else:
         assert cause
-        of_setup = CAUSES[cause].setup and first.measurement.origin.planned
+        of_setup = CAUSES[cause].setup and first.origin.planned
         named = CAUSES[cause].hard or (firm and not of_setup)
     if not (named and cause):
         return _no_result(symptoms, hosts, " No node is blamed.")

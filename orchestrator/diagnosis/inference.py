@@ -206,7 +206,7 @@ def _is_often_good(component: Component, evidence: Sequence[Evidence]) -> bool:
 
 def _may_come_and_go(component: Component, bad: Sequence[Evidence]) -> bool:
     """Such a fault would pass for the cause of anything, so it must be deep, and show inside a leaf."""
-    inside = [item for item in bad if not item.observation.measurement.load.crosses]
+    inside = [item for item in bad if not item.crosses]
     if component.kind in ALWAYS_PRESENT or (component.kind in ("port", "switch") and not inside):
         return False
     deep = [item for item in inside or bad if not item.is_mild]

@@ -1,15 +1,17 @@
 """A trial as the diagnosis sees it: what it loaded, when, and how fast it was. Why it ran plays no part."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from statistics import median
 from typing import TypeVar
 
 from orchestrator.analysis.curves import SIGMAS_PER_MAD
-from orchestrator.analysis.measurements import UNKNOWN, Measurement
+from orchestrator.analysis.measurements import UNKNOWN, Cell, Measurement, Origin
+from orchestrator.config.inventory import Kind
 from orchestrator.model import Trial, bus_factor, round_of
-from orchestrator.topology import Component, Port
+from orchestrator.results import Result
+from orchestrator.topology import Component, Port, Rail, Topology
 
 Item = TypeVar("Item")
 Key = TypeVar("Key", bound=Hashable)
@@ -18,7 +20,12 @@ Key = TypeVar("Key", bound=Hashable)
 @dataclass(slots=True, eq=False)
 class Observation:
     measurement: Measurement
+    result: Result
     trial: Trial
+    origin: Origin
+    kind: Kind
+    cell: Cell
+    crosses: bool  # some of its traffic goes from one leaf to another
     round: int  # each loose log has one to itself
     components: tuple[Component, ...]  # the hardware that limits its speed
     nics: tuple[str | None, ...]  # empty inside a node
@@ -30,6 +37,10 @@ class Observation:
     @property
     def id(self) -> str:
         return self.measurement.id
+
+    @property
+    def topology(self) -> Topology:
+        return self.origin.topology
 
     @property
     def hosts(self) -> tuple[str, ...]:
@@ -50,6 +61,24 @@ class Observation:
         return bool(self.samples) and self.is_large
 
     @property
+    def rail(self) -> Rail:
+        """Its first, where it takes several."""
+        return Rail(self.kind, self.nics[0])
+
+    @property
+    def plane(self) -> int | None:
+        return self.topology.plane_of.get(self.rail)
+
+    @property
+    def flows(self) -> Counter[str]:
+        """By leaf, the flows that leave it."""
+        return self.origin.traffic.flows(self.trial)
+
+    @property
+    def is_adaptive(self) -> bool:
+        return self.origin.traffic.is_adaptive(self.trial)
+
+    @property
     def place(self) -> Hashable:
         """The same for every trial of the same GPUs and NICs."""
         return frozenset(self.trial.hosts) or self.id, self.trial.gpus, self.nics
@@ -63,7 +92,12 @@ def _observe(measurement: Measurement, number: int) -> Observation:
     trial, origin = measurement.result.trial, measurement.origin
     seen = Observation(
         measurement,
+        measurement.result,
         trial,
+        origin,
+        measurement.kind,
+        measurement.cell,
+        measurement.load.crosses,
         round_of(trial.id) if origin.run or origin.hunt else number,
         origin.traffic.components(trial, measurement.kind),
         origin.traffic.nics(trial, measurement.kind),
@@ -73,9 +107,7 @@ def _observe(measurement: Measurement, number: int) -> Observation:
         seen.peer_group = _peers_of_a_curve(measurement)
     elif trial.ranks > 1 and (samples := _samples(measurement)):
         seen.samples = samples
-        seen.rate = samples[
-            len(samples) * 3 // 4
-        ]  # the upper quartile, since disturbances only slow a sample
+        seen.rate = samples[len(samples) * 3 // 4]  # the upper quartile: disturbances only slow a sample
         middle = median(samples)
         seen.scatter = SIGMAS_PER_MAD * median(abs(sample - middle) for sample in samples) / seen.rate
         seen.peer_group = _peers_of_samples(seen)
@@ -97,7 +129,7 @@ def _samples(measurement: Measurement) -> tuple[float, ...]:
 
 def _peers_of_samples(seen: Observation) -> Hashable:
     """Only an NVSwitch makes all GPU pairs alike."""
-    cell, gpu = seen.measurement.cell, seen.measurement.kind.gpu
+    cell, gpu = seen.cell, seen.kind.gpu
     any_gpus = bool(seen.nics) or bool(gpu and gpu.nvswitch)
     return cell.on_any_route, None if any_gpus else seen.trial.gpus
 

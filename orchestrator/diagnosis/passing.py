@@ -55,9 +55,9 @@ def _too_noisy(diagnosis: Diagnosis) -> Iterator[Verdict]:
 def _far_below_the_link_rate(diagnosis: Diagnosis, settled: Set[str]) -> Iterator[Verdict]:
     """For rings that have no range, because the GPU is unknown or GDR is off."""
     rings = (seen for seen in diagnosis.observations if _fills_a_link(seen))
-    for like in grouped(rings, lambda seen: seen.measurement.kind).values():
+    for like in grouped(rings, lambda seen: seen.kind).values():
         best = max(like, key=lambda seen: seen.rate)
-        least, kind = far_below(best.measurement.case), best.measurement.kind
+        least, kind = far_below(best.measurement.case), best.kind
         if (
             least
             and best.rate < least
@@ -81,7 +81,7 @@ def _fills_a_link(seen: Observation) -> bool:
 
 def _unverified(diagnosis: Diagnosis) -> Iterator[Verdict]:
     measured = [seen for seen in diagnosis.observations if seen.rate or diagnosis.origin.hunt]
-    for reason, like in grouped(measured, lambda seen: seen.measurement.result.unverified).items():
+    for reason, like in grouped(measured, lambda seen: seen.result.unverified).items():
         if reason and diagnosis.origin.hunt:
             yield Verdict(
                 doubts=(f"{counted(len(like), 'trial')} cannot be verified: {reason} ({like[0].id}).",)
@@ -160,7 +160,7 @@ def _off_the_network(diagnosis: Diagnosis) -> Iterator[Verdict]:
     if not networked:
         return
     spoiled = {item.observation for item in diagnosis.speed if item.bad}
-    spoiled.update(seen for seen in networked if seen.measurement.result.flaw)
+    spoiled.update(seen for seen in networked if seen.result.flaw)
     good = [seen for seen in networked if seen not in spoiled]
     # A fault hides behind GDR off, or in an alltoall.
     telling = {item.observation for item in diagnosis.speed if item.conclusive}
@@ -194,21 +194,19 @@ def _too_small(diagnosis: Diagnosis) -> Iterator[Verdict]:
     first = (unjudged or small)[0]
     text = (
         f"{counted(len(small), 'trial')} ended at sizes too small to reach the plateau, such as "
-        f"{first.measurement.cell} at {figure(first.rate)} GB/s. Use larger sizes to judge the bandwidth."
+        f"{first.cell} at {figure(first.rate)} GB/s. Use larger sizes to judge the bandwidth."
     )
     yield Verdict(doubts=(text,), undecided=hosts_of(unjudged)) if unjudged else Verdict(advice=(text,))
 
 
 def _cut_off(diagnosis: Diagnosis) -> Iterator[Verdict]:
-    loose = [seen for seen in diagnosis.facts.worked if not seen.measurement.origin.planned]
+    loose = [seen for seen in diagnosis.facts.worked if not seen.origin.planned]
     troubles = {
         "end before the footer, so the test may have hung or failed": [
-            seen for seen in loose if seen.measurement.result.unverified == CUT_OFF
+            seen for seen in loose if seen.result.unverified == CUT_OFF
         ],
         "hold an error, or lines that cannot be read": [
-            seen
-            for seen in loose
-            if seen.measurement.result.log.unread or seen.measurement.result.log.first_error
+            seen for seen in loose if seen.result.log.unread or seen.result.log.first_error
         ],
     }
     for what, logs in troubles.items():

@@ -45,7 +45,7 @@ class Peers:
     def __init__(self, observations: Sequence[Observation], least_width: float) -> None:
         self._least_width = least_width
         self.places = len({seen.place for seen in observations})
-        batches = grouped(observations, lambda seen: (_moment(seen), seen.measurement.load.crosses))
+        batches = grouped(observations, lambda seen: (_moment(seen), seen.crosses))
         rates = {key: [math.log(seen.rate) for seen in batch] for key, batch in batches.items()}
         self.scatter = median(seen.scatter for seen in observations)
         self.noise = self._noise(list(rates.values()))
@@ -55,9 +55,7 @@ class Peers:
             for wanted in (False, True)
         )
         near = max(near, far)
-        self._far_is_known = (
-            len({seen.place for seen in observations if seen.measurement.load.crosses}) >= FAR_PLACES
-        )
+        self._far_is_known = len({seen.place for seen in observations if seen.crosses}) >= FAR_PLACES
         self._level = {False: near, True: max(far, near - LONG_PATH_LOSS) if self._far_is_known else near}
         self.rate = math.exp(near)
         self.support = sum(abs(self._offset(seen)) <= self._width(self.noise) for seen in observations)
@@ -70,11 +68,11 @@ class Peers:
 
     def rate_for(self, seen: Observation) -> float:
         """At the same distance: inside a leaf, or across leaves."""
-        return math.exp(self._level[seen.measurement.load.crosses])
+        return math.exp(self._level[seen.crosses])
 
     def path_allowance(self, seen: Observation) -> float:
         """The map may call a long path short, and one or two long paths do not show what they should give."""
-        if seen.measurement.load.crosses:
+        if seen.crosses:
             return 0 if self._far_is_known else LONG_PATH_LOSS
         return self._level[False] - self._level[True]
 
@@ -83,7 +81,7 @@ class Peers:
         return self._slow_by.get(_moment(seen), 0)
 
     def _offset(self, seen: Observation) -> float:
-        return math.log(seen.rate) - self._level[seen.measurement.load.crosses]
+        return math.log(seen.rate) - self._level[seen.crosses]
 
     def _width(self, noise: float) -> float:
         return max(CLUSTER_SIGMAS * noise, self._least_width)
@@ -146,7 +144,7 @@ class Peers:
         in_all = set.intersection(
             *({part.switch for part in seen.components if part.switch} for seen in fastest)
         )
-        return 0 if 0 < len(in_all) < len(together[0].measurement.origin.topology.switches) else loss
+        return 0 if 0 < len(in_all) < len(together[0].topology.switches) else loss
 
 
 def _members(seen: Observation) -> Sequence[Hashable]:
@@ -160,5 +158,5 @@ def _squares(values: Sequence[float]) -> float:
 
 def _moment(seen: Observation) -> Hashable:
     """Nothing tells when loose logs ran, so they count as one round."""
-    origin = seen.measurement.origin
+    origin = seen.origin
     return (origin, seen.round) if origin.run or origin.hunt else None

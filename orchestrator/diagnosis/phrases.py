@@ -39,9 +39,7 @@ def figures(slow: Sequence[Evidence]) -> dict[str, float]:
 def against(slow: Sequence[Evidence]) -> str:
     """What trials of one test gave, beside what they should have."""
     seen, shown = slow[0].observation, figures(slow)
-    text = f"{figure(shown['busbw'])} GB/s" + (
-        " of host memory" if seen.measurement.origin.host_memory else ""
-    )
+    text = f"{figure(shown['busbw'])} GB/s" + (" of host memory" if seen.origin.host_memory else "")
     if shown["highest_busbw"] > NARROW * shown["lowest_busbw"]:
         text += f" (from {figure(shown['lowest_busbw'])} to {figure(shown['highest_busbw'])})"
     if not seen.samples:

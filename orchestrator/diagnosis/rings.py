@@ -5,11 +5,11 @@ from collections import Counter
 from collections.abc import Hashable, Sequence
 
 from orchestrator.diagnosis.capacity import Exchanges
-from orchestrator.diagnosis.collisions import contest_with_rings, flows_of
+from orchestrator.diagnosis.collisions import contest_with_rings
 from orchestrator.diagnosis.evidence import Evidence
 from orchestrator.diagnosis.observations import Observation, grouped
 from orchestrator.diagnosis.peers import LONG_PATH_LOSS
-from orchestrator.topology import Component, Rail
+from orchestrator.topology import Component
 
 RING_ALLOWANCE = 0.16  # published rings of many nodes reach 85 to 100% of a pair's rate
 HOP_S = 5e-6  # the latency that each node adds to a ring
@@ -26,7 +26,7 @@ def judge_rings(rings: Sequence[Evidence], pairs: Sequence[Evidence], exchanges:
 
 def _disturbed(pairs: Sequence[Evidence]) -> float:
     """The share of pairs across leaves that were slow on routes which are healthy."""
-    crossing = [item for item in pairs if item.observation.measurement.load.crosses and not item.collided]
+    crossing = [item for item in pairs if item.crosses and not item.collided]
     healthy = {part for item in crossing if not item.bad for part in item.components}
     by_chance = (
         item
@@ -40,15 +40,15 @@ def _allow_for_rings(rings: Sequence[Evidence], exchanges: Exchanges, disturbed:
     """For the rings of one round, which are held against pairs."""
     total: Counter[str] = Counter()
     for item in rings:
-        total.update(flows_of(item))
+        total.update(item.observation.flows)
     spread: list[Evidence] = []
     for item in rings:
-        seen, leaves = item.observation, list(flows_of(item))
-        origin = seen.measurement.origin
+        seen, leaves = item.observation, list(item.observation.flows)
+        origin = seen.origin
         transfer_s = seen.trial.sizes.min / item.baseline.busbw / 1e9
         item.excuse += RING_ALLOWANCE + math.log(1 + HOP_S * len(seen.hosts) / transfer_s)
         crowded = any(total[leaf] > 1 for leaf in leaves)
-        if origin.traffic.is_adaptive(seen.trial):
+        if seen.is_adaptive:
             item.excuse -= math.log(min([1, *(exchanges.capacity(leaf) / total[leaf] for leaf in leaves)]))
             spread += [item] if crowded else []
             leaves = [leaf for leaf in leaves if exchanges.capacity(leaf) <= total[leaf]]
@@ -65,7 +65,7 @@ def _allow_for_rings(rings: Sequence[Evidence], exchanges: Exchanges, disturbed:
 
 def _allow_for_unknown_paths(pairs: Sequence[Evidence], rings: Sequence[Evidence]) -> None:
     """Without a map, any pair may take a long path. A ring of all nodes takes the longest, and shows its cost."""
-    if not rings or rings[0].observation.measurement.origin.topology.switches:
+    if not rings or rings[0].observation.topology.switches:
         return
     loss = -max(ring.level + ring.baseline.slow_round for ring in rings)
     for item in pairs if loss > LEAST_PATH_LOSS else ():
@@ -73,7 +73,4 @@ def _allow_for_unknown_paths(pairs: Sequence[Evidence], rings: Sequence[Evidence
 
 
 def fabric_of(seen: Observation) -> Hashable:
-    measurement = seen.measurement
-    return measurement.cell.hardware, measurement.origin.topology.plane_of.get(
-        Rail(measurement.kind, seen.nics[0])
-    )
+    return seen.cell.hardware, seen.plane

@@ -24,7 +24,7 @@ def _smallest_loss(diagnosis: Diagnosis, quick: bool) -> dict[str, float]:
     judged = (item for item in diagnosis.speed if item.baseline.source != "itself")
     losses: dict[str, float] = {}
     for (_, networked), like in grouped(
-        judged, lambda item: (item.observation.measurement.cell.hardware, bool(item.observation.nics))
+        judged, lambda item: (item.observation.cell.hardware, bool(item.observation.nics))
     ).items():
         name = "nics" if networked else "gpus"
         losses[name] = max(losses.get(name, 0), min(item.sought for item in like))
@@ -39,7 +39,7 @@ def _smallest_loss(diagnosis: Diagnosis, quick: bool) -> dict[str, float]:
 
 def _uplinks_were_sampled(diagnosis: Diagnosis) -> bool:
     """Static routes collided, or a leaf had fewer healthy routes than it has uplinks."""
-    across = [item for item in diagnosis.speed if item.observation.measurement.load.crosses]
+    across = [item for item in diagnosis.speed if item.crosses]
     routes = {
         part for item in across if not item.collided for part in item.components if part.kind == "route"
     }
@@ -53,7 +53,7 @@ def _notes(diagnosis: Diagnosis, quick: bool) -> Iterator[str]:
     measured = [seen for seen in diagnosis.observations if seen.rate]
     origin = diagnosis.origin
     for (hardware, networked), like in grouped(
-        measured, lambda seen: (seen.measurement.cell.hardware, bool(seen.nics))
+        measured, lambda seen: (seen.cell.hardware, bool(seen.nics))
     ).items():
         first = like[0].measurement
         if not any(expected_alone(seen).low for seen in like):
@@ -75,9 +75,9 @@ def _notes(diagnosis: Diagnosis, quick: bool) -> Iterator[str]:
             yield "probe-host cannot turn adaptive routing on or off, so it was not tested."
         return
     fast = (seen for seen in measured if seen.rate > ABOVE * (seen.measurement.expected.high or seen.rate))
-    if seen := next((seen for seen in fast if not seen.measurement.origin.host_memory), None):
+    if seen := next((seen for seen in fast if not seen.origin.host_memory), None):
         yield (
-            f"{seen.measurement.cell} gave {figure(seen.rate)} GB/s, above the expected {seen.measurement.expected}. "
+            f"{seen.cell} gave {figure(seen.rate)} GB/s, above the expected {seen.measurement.expected}. "
             "Either the hardware is better than stated, which makes this check lenient, or SHARP or NVLink carried it."
         )
     if inferred := [seen for seen in measured if seen.measurement.collective_inferred]:
@@ -85,5 +85,5 @@ def _notes(diagnosis: Diagnosis, quick: bool) -> Iterator[str]:
             f"The collective of {counted(len(inferred), 'trial')} was inferred from busbw / algbw and the columns, "
             f"such as {inferred[0].trial.collective} for {inferred[0].id}. --collective settles it."
         )
-    if origin.run and any(seen.measurement.load.crosses for seen in measured):
+    if origin.run and any(seen.crosses for seen in measured):
         yield "A sweep can miss one bad uplink, a slightly slow NIC or absent adaptive routing. A hunt tests those."

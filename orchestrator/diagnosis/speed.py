@@ -48,10 +48,10 @@ def shortfall_evidence(speed: Sequence[Evidence], baselines: Baselines) -> Itera
         item.observation for item in speed if item.observation.samples and not item.observation.is_large
     )
     groups = grouped(sampled, lambda seen: seen.peer_group)
-    with_pairs = {like[0].measurement.kind for like in groups.values() if len(like[0].hosts) > 1}
+    with_pairs = {like[0].kind for like in groups.values() if len(like[0].hosts) > 1}
     for key, like in groups.items():
         first, expected = like[0], expected_alone(like[0])
-        kind = first.measurement.kind
+        kind = first.kind
         best = max(baselines.peers[key].rate, sorted(seen.rate for seen in like)[(len(like) - 1) * 9 // 10])
         if not (expected.low and expected.floor and best < expected.floor):
             continue
@@ -62,7 +62,7 @@ def shortfall_evidence(speed: Sequence[Evidence], baselines: Baselines) -> Itera
         shared = set.intersection(
             *({part for part in seen.components if part.kind == "switch"} for seen in like)
         )
-        if len(kind.hosts) > 1 and len(shared) in (0, len(first.measurement.origin.topology.switches)):
+        if len(kind.hosts) > 1 and len(shared) in (0, len(first.topology.switches)):
             shared = {Component("cluster", detail=(str(kind), bool(first.nics), None))}
         for seen in like:
             nodes = (Component("node", host) for host in seen.hosts)
@@ -71,16 +71,16 @@ def shortfall_evidence(speed: Sequence[Evidence], baselines: Baselines) -> Itera
 
 def _is_a_gauge(seen: Observation) -> bool:
     """It only sizes a hunt's other trials."""
-    return seen.measurement.origin.hunt and bool(seen.trial.budget_s) and not seen.samples
+    return seen.origin.hunt and bool(seen.trial.budget_s) and not seen.samples
 
 
 def _rail(seen: Observation) -> Hashable:
-    return seen.measurement.kind, seen.nics
+    return seen.kind, seen.nics
 
 
 def _evidence(seen: Observation, baseline: Baseline, baselines: Baselines) -> Evidence:
-    measurement, trial = seen.measurement, seen.trial
-    test = (measurement.cell.on_any_route, seen.is_large) if seen.samples else measurement.cell
+    trial = seen.trial
+    test = (seen.cell.on_any_route, seen.is_large) if seen.samples else seen.cell
     conclusive = baseline.source != "itself" and (bool(seen.samples) or _fills_its_links(seen))
     item = Evidence(seen, seen.components, test, math.log(seen.rate / baseline.busbw), baseline)
     item.conclusive, item.excuse = conclusive, baseline.slow_round
@@ -92,7 +92,7 @@ def _evidence(seen: Observation, baseline: Baseline, baselines: Baselines) -> Ev
     if len(trial.gpus) > 1 and not trial.settings.loopback:
         item.touched = (*gpus_of(trial), *(Component("board", host) for host in seen.hosts))
     # An adaptive ring has no path of its own.
-    if len(seen.hosts) != 1 and not (seen.is_sampled_ring and measurement.origin.traffic.is_adaptive(trial)):
+    if len(seen.hosts) != 1 and not (seen.is_sampled_ring and seen.is_adaptive):
         item.components += (Component("path", detail=(seen.place, _family(item))),)
     return item
 
@@ -100,7 +100,7 @@ def _evidence(seen: Observation, baseline: Baseline, baselines: Baselines) -> Ev
 def _fills_its_links(seen: Observation) -> bool:
     """A tree or NVLS can hide a weak link, a broadcast goes one way, and other settings hold NCCL back."""
     measurement = seen.measurement
-    cell = measurement.cell
+    cell = seen.cell
     plain = "off" not in (cell.gdr, cell.nvlink) and not (cell.proto or cell.channels or cell.env)
     both_ways = cell.collective not in ONE_WAY
     return plain and both_ways and measurement.is_ring and measurement.load.share == 1
@@ -118,14 +118,14 @@ def _families(item: Evidence) -> list[Hashable]:
 
 def _inside(item: Evidence) -> None:
     """A board is more than its GPUs in pairs, and PCIe is other hardware than NVLink."""
-    measurement, trial = item.observation.measurement, item.observation.trial
+    trial = item.observation.trial
     bus = "PCIe" if trial.settings.nvlink is False or trial.collective == "host_to_gpu" else None
     if bus:
         item.components = tuple(part._replace(detail=bus) for part in item.components)
     boards = tuple(Component("board", host, detail=bus) for host in trial.hosts)
     if not boards:  # a log that lists no ranks
         item.components = (Component("path", detail=(item.observation.place, None)),)
-    elif len(trial.gpus) >= measurement.kind.gpus:
+    elif len(trial.gpus) >= item.observation.kind.gpus:
         item.components += boards
     else:
         item.touched = boards
@@ -136,7 +136,7 @@ def _add_cluster(evidence: Sequence[Evidence]) -> None:
 
     def cluster(item: Evidence, family: Hashable) -> Component:
         seen = item.observation
-        return Component("cluster", detail=(seen.measurement.cell.hardware, bool(seen.nics), family))
+        return Component("cluster", detail=(seen.cell.hardware, bool(seen.nics), family))
 
     missed = {item for item in evidence if item.bad and item.baseline.source in NOT_PEERS}
     members: dict[Component, list[Evidence]] = defaultdict(list)
@@ -167,8 +167,8 @@ def _add_scale(evidence: Sequence[Evidence]) -> None:
 
 def _scale(item: Evidence, conclusive: bool = False) -> Component:
     seen = item.observation
-    adaptive = seen.measurement.origin.traffic.is_adaptive(seen.trial)
-    family = None if conclusive or item.conclusive else seen.measurement.cell._replace(nodes=0)
+    adaptive = seen.is_adaptive
+    family = None if conclusive or item.conclusive else seen.cell._replace(nodes=0)
     return Component("scale", detail=(fabric_of(seen), adaptive, family))
 
 

@@ -53,7 +53,7 @@ def _rests_on_one_peer(case: Case, diagnosis: Diagnosis) -> bool:
 def _finding(cause: str, subject: str, case: Case, diagnosis: Diagnosis, ending: str = "") -> Finding:
     bad = case.suspect.bad
     shown = _one_test(bad)
-    notes = [f"{item.observation.measurement.cell}: {figure(item.observation.rate)} GB/s" for item in bad[:3]]
+    notes = [f"{item.observation.cell}: {figure(item.observation.rate)} GB/s" for item in bad[:3]]
     notes.append(f"Expected: {shown[0].observation.measurement.expected.arithmetic}")
     contrast = case.gdr if cause in ("acs-iommu", "slow-link") else case.routing
     proofs = diagnosis.blame[case.symptom].proofs(case.suspect) if diagnosis.standard.fresh else []
@@ -81,7 +81,7 @@ def _cause_by_contrast(case: Case, diagnosis: Diagnosis) -> str | None:
         return "bandwidth-collapse"
     if case.is_acs:
         return "acs-iommu"
-    unverified = all(item.observation.measurement.result.unverified for item in bad)
+    unverified = all(item.observation.result.unverified for item in bad)
     if case.gdr and unverified and not bad[0].observation.samples:
         return "gdr-unavailable" if abs(case.gdr.on / case.gdr.off - 1) < SAME else None
     return None
@@ -191,12 +191,7 @@ def _routing(case: Case, diagnosis: Diagnosis) -> Finding:
 
 def onset(diagnosis: Diagnosis) -> tuple[int, int]:
     """The largest adaptive set that is healthy, and the next larger one that is slow."""
-    traffic = diagnosis.origin.traffic
-    adaptive = [
-        item
-        for item in diagnosis.speed
-        if item.observation.nics and traffic.is_adaptive(item.observation.trial)
-    ]
+    adaptive = [item for item in diagnosis.speed if item.observation.nics and item.observation.is_adaptive]
     slow = [len(item.observation.hosts) for item in adaptive if item.bad and item.observation.is_large]
     sizes = (len(item.observation.hosts) for item in adaptive if not item.bad)
     good = max((size for size in sizes if size < max(slow, default=0)), default=1)
@@ -236,10 +231,10 @@ def _at_scale(case: Case, diagnosis: Diagnosis, cause: str) -> Finding:
         where = f"{hostlist(unproven)} passed in no smaller set, and may be the cause."
     elif not diagnosis.topology.switches:
         where = "No leaves are known, so this may or may not be a leaf boundary."
-    elif any(seen.measurement.load.crosses for seen in smaller):
+    elif any(seen.crosses for seen in smaller):
         where = "Smaller sets cross leaves at full speed: consistent with routing that fails at scale."
     else:
-        crosses = first.measurement.load.crosses
+        crosses = first.crosses
         where = (
             "That is where traffic first leaves a leaf: consistent with uplinks or routing."
             if crosses

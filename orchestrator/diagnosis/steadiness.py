@@ -46,10 +46,10 @@ def _of_curves(curves: Sequence[Observation]) -> Iterator[Event]:
     sizes = {seen: curve.dips for seen in curves if (curve := seen.measurement.curve) and curve.dips}
     if not sizes:
         return
-    trials = Counter(seen.measurement.cell for seen in curves)
-    shared = Counter((seen.measurement.cell, size) for seen, own in sizes.items() for size in own)
+    trials = Counter(seen.cell for seen in curves)
+    shared = Counter((seen.cell, size) for seen, own in sizes.items() for size in own)
     for seen in curves:
-        cell = seen.measurement.cell
+        cell = seen.cell
         unsteady = any(3 * shared[cell, size] < trials[cell] for size in sizes.get(seen, ()))
         if unsteady or (trials[cell] > 3 and seen not in sizes):
             yield Event(seen, _links(seen), None, -1 if unsteady else 0, missed=0.5)

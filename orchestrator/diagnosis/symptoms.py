@@ -22,7 +22,7 @@ class Symptom(NamedTuple):
 
 def symptoms_of(seen: Observation, usable_nics: Collection[str]) -> Iterator[Symptom]:
     """`usable_nics` are those that NCCL has found on some host."""
-    result, flaw = seen.measurement.result, seen.measurement.result.flaw
+    result, flaw = seen.result, seen.result.flaw
     if flaw and flaw.kind == "unreachable":
         yield Symptom("unresponsive", seen, flaw.text, flaw.hosts)
         return
@@ -46,7 +46,7 @@ def symptoms_of(seen: Observation, usable_nics: Collection[str]) -> Iterator[Sym
 
 def _fallback(seen: Observation, usable_nics: Collection[str]) -> Symptom | None:
     """A host that finds no RDMA device takes its partners to TCP, or crashes them. They are not at fault."""
-    result = seen.measurement.result
+    result = seen.result
     cause = next((cause for cause in result.log.causes if cause.cause == "socket-fallback"), None)
     if not cause or not (result.flaw or _counts(cause, seen)):
         return None
@@ -63,7 +63,7 @@ def _fallback(seen: Observation, usable_nics: Collection[str]) -> Symptom | None
 
 
 def _counts(cause: Diagnosis, seen: Observation) -> bool:
-    flaw, origin = seen.measurement.result.flaw, seen.measurement.origin
+    flaw, origin = seen.result.flaw, seen.origin
     if cause.cause == "data-corruption":
         return False  # the flaw says it, of the very run that had it
     if cause.cause == "node-mismatch" and flaw and flaw.kind == "wrong-transport":
@@ -85,7 +85,7 @@ def _placed(cause: Diagnosis, seen: Observation) -> Symptom:
     local = CAUSES[cause.cause].scope == "host" or (cause.cause == "node-mismatch" and not cause.fatal)
     hosts = _among(cause.hosts, seen) if local else ()
     # In a loose log, a lone host may be the only one that got as far as printing.
-    if local and not hosts and len(seen.hosts) == 1 and seen.measurement.origin.planned:
+    if local and not hosts and len(seen.hosts) == 1 and seen.origin.planned:
         hosts = seen.hosts
     nic = None
     if cause.cause == "link-flap" and len(hosts) == 1:
@@ -94,6 +94,6 @@ def _placed(cause: Diagnosis, seen: Observation) -> Symptom:
 
 
 def _among(hosts: Collection[str], seen: Observation) -> tuple[str, ...]:
-    if not seen.measurement.origin.planned:
+    if not seen.origin.planned:
         return tuple(hosts)
     return tuple(host for host in seen.hosts if host in hosts)

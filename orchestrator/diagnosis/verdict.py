@@ -181,7 +181,7 @@ def _slow_with_two_partners(refuted: Sequence[Evidence], trials: int) -> Verdict
 def _are_alike(dips: Collection[Evidence]) -> bool:
     """Across leaves, they may both have been collisions."""
     levels = sorted(item.level for item in dips)
-    inside = any(not item.observation.measurement.load.crosses for item in dips)
+    inside = any(not item.crosses for item in dips)
     return inside and any(higher - lower < ALIKE for lower, higher in pairwise(levels))
 
 
@@ -195,7 +195,7 @@ def _as_verified(finding: Finding, diagnosis: Diagnosis) -> Finding:
     own = [
         seen for seen in on_rail if finding.host in seen.hosts
     ] or on_rail  # a dead NIC has no trial of its own
-    reasons = [seen.measurement.result.unverified for seen in own]
+    reasons = [seen.result.unverified for seen in own]
     if not own or not all(reasons):
         return finding
     summary = finding.summary.replace(f" {finding.nic}", "").replace(f" ({finding.nic})", "")

@@ -14,18 +14,13 @@ from orchestrator.results import Result
 
 # A hunt ends when nothing is left to ask. These only end one on a cluster that never settles.
 MOST_ROUNDS, MOST_QUICK_ROUNDS = 28, 8
-CLOSING_ROUNDS = 5
+CLOSING_ROUNDS = 5  # kept for the questions that are still open
 RING_DUE = 8  # a ring waits for the survey of the routes until this round
 
 
 def most_rounds(engine: EngineName, quick: bool) -> int:
     """A probe's rounds are cheap, and those of probe-host test only one direction."""
     return (MOST_QUICK_ROUNDS if quick else MOST_ROUNDS) * (1 if engine == "nccl-tests" else 2)
-
-
-def last_survey_round(engine: EngineName) -> int:
-    """The rounds after it are kept for the questions that are still open."""
-    return most_rounds(engine, quick=False) - CLOSING_ROUNDS
 
 
 class Hunt:
@@ -68,7 +63,7 @@ class Hunt:
                 rings.book(booking, agenda)
         ports.book_repeats(booking, agenda)
         if agenda.fabric_is_wanted and booking.trials_can_be_sized:
-            if booking.number <= last_survey_round(self._engine):
+            if booking.number <= most_rounds(self._engine, self._quick) - CLOSING_ROUNDS:
                 route_survey.book(booking, agenda)
             rings.book(booking, agenda)
         ports.book_survey(booking, agenda)

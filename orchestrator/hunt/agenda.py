@@ -64,7 +64,7 @@ class Agenda:
             for fact in diagnosis.facts.all
             if not fact.host and fact.cause != "gdr-unavailable" and not fact.nic
             for seen in fact.observations
-            if seen.measurement.result.flaw
+            if seen.result.flaw
         ]
         for case in (case for case in diagnosis.cases if case.component.kind == "launch"):
             first = case.suspect.first
@@ -72,7 +72,7 @@ class Agenda:
             of_setup = cause is not None and cause not in ("hang", "crash") and CAUSES[cause].setup
             if not first.nics or of_setup or len(case.suspect.rounds) >= PAIRINGS:
                 failed.append(first)
-        return {(seen.measurement.kind, bool(seen.nics)) for seen in failed}
+        return {(seen.kind, bool(seen.nics)) for seen in failed}
 
     @cached_property
     def bad_everywhere(self) -> list[Case]:
@@ -116,12 +116,7 @@ class Agenda:
         facts = (
             fact for fact in self.diagnosis.facts.all if fact.cause == "gdr-unavailable" and not fact.host
         )
-        return {
-            Rail(seen.measurement.kind, nic)
-            for fact in facts
-            for seen in fact.observations
-            for nic in seen.nics
-        }
+        return {Rail(seen.kind, nic) for fact in facts for seen in fact.observations for nic in seen.nics}
 
     # Parts in question
 

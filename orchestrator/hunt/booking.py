@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from orchestrator.diagnosis.collisions import areas_of, plane_of
+from orchestrator.diagnosis.collisions import areas_of
 from orchestrator.diagnosis.evidence import Evidence
 from orchestrator.diagnosis.observations import grouped
 from orchestrator.hunt.agenda import Agenda
@@ -31,8 +31,8 @@ class Booking:
         self._gpus: set[tuple[str, int]] = set()
         self._links: set[tuple[str, int, str]] = set()
         contested = (case for case in agenda.open_cases if case.standing == "contested")
-        self._contested = Counter(plane_of(case.suspect.bad[-1]) for case in contested)
-        self._turns: set[tuple[int, int]] = set()
+        self._contested = Counter(case.suspect.bad[-1].observation.plane for case in contested)
+        self._turns: set[tuple[int | None, int]] = set()
         self._most_flows: dict[str, float] = {}
         self._most_pairs = min(_width_without_slow_rounds(agenda), _width_without_collisions(agenda))
         self.trials_can_be_sized = all(
@@ -61,7 +61,7 @@ class Booking:
         """Pairs that are slow together `again` may share a link that the map does not show, and take turns."""
         if not again:
             return True
-        plane = plane_of(item)
+        plane = item.observation.plane
         # A few slow pairs are rivals wherever they are, so only many can run side by side.
         areas = areas_of(item) if self._contested[plane] > MANY_CONTESTED else {0}
         reach = range(-TURN_REACH, TURN_REACH + 1)

@@ -51,7 +51,7 @@ def book_suspects(booking: Booking, agenda: Agenda) -> None:
             _book_alone(fact.host, booking, agenda)
     for item, _ in agenda.loose_ends:
         if not item.observation.nics:
-            whole = len(item.observation.trial.gpus) >= item.observation.measurement.kind.gpus
+            whole = len(item.observation.trial.gpus) >= item.observation.kind.gpus
             (_book_alone if whole else _book_pairs)(item.observation.hosts[0], booking, agenda)
     for host in (*_may_be_dead(agenda), *_not_cleared(agenda)):
         _book_alone(host, booking, agenda)
@@ -63,7 +63,7 @@ def _may_be_dead(agenda: Agenda) -> Iterator[str]:
         if case.symptom == "failing" and case.port:
             since = (seen for seen in agenda.diagnosis.observations if seen.round > case.suspect.rounds[0])
             own = (seen for seen in since if case.port.host in seen.hosts)
-            if not any(len(seen.hosts) == 1 or not seen.measurement.result.flaw for seen in own):
+            if not any(len(seen.hosts) == 1 or not seen.result.flaw for seen in own):
                 yield case.port.host
 
 

@@ -28,7 +28,7 @@ def _book_any(ports: Iterable[Port], count: int, booking: Booking, purpose: str)
     """Up to `count` pairs of these ports with each other. Leaves and ports that had the fewest come first."""
     agenda, pool = booking.agenda, dict.fromkeys(ports)
     leaf_of = agenda.topology.leaf_of
-    inside = Counter(leaf_of.get(seen.ports[0]) for seen in agenda.pairs if not seen.measurement.load.crosses)
+    inside = Counter(leaf_of.get(seen.ports[0]) for seen in agenda.pairs if not seen.crosses)
     for port in sorted(
         pool, key=lambda port: (inside[leaf_of.get(port)], len(agenda.pairs_of.get(port, ())))
     ):
@@ -44,8 +44,8 @@ def _either_end(port: Port, booking: Booking) -> Component:
 def book_baseline(booking: Booking, agenda: Agenda) -> None:
     """If each first pair held a slow port, all would read alike. New partners, under a light load, would tell."""
     topology = agenda.topology
-    for kind, pairs in grouped(agenda.pairs, lambda seen: seen.measurement.kind).items():
-        cases = [case for case in agenda.bad_everywhere if case.suspect.first.measurement.kind is kind]
+    for kind, pairs in grouped(agenda.pairs, lambda seen: seen.kind).items():
+        cases = [case for case in agenda.bad_everywhere if case.suspect.first.kind is kind]
         timed = [seen for seen in pairs if seen.samples]
         ports = list(filter(agenda.is_usable, (topology.ports_of(host)[0] for host in kind.hosts)))
         if any(case in agenda.open_cases or case.component.kind == "launch" for case in cases):
@@ -100,7 +100,7 @@ def _probe(end: Component, booking: Booking, agenda: Agenda) -> None:
 
 def _is_due_across(port: Port, agenda: Agenda) -> bool:
     """The map may have it on the wrong leaf, where its trials inside are really the longer ones."""
-    crossings = [seen.measurement.load.crosses for seen in agenda.pairs_of.get(port, ())]
+    crossings = [seen.crosses for seen in agenda.pairs_of.get(port, ())]
     return crossings[-2:] == [False, False] and port in agenda.topology.leaf_of
 
 
@@ -143,7 +143,7 @@ def _probe_switch(leaf: str, booking: Booking, agenda: Agenda) -> None:
         own = (
             seen for other in agenda.topology.ports_of(port.host) for seen in agenda.pairs_of.get(other, ())
         )
-        return sum(seen.measurement.load.crosses for seen in own)
+        return sum(seen.crosses for seen in own)
 
     ports = list(filter(agenda.is_usable, agenda.topology.switches[leaf].ports))
     port = min(filter(booking.is_free, ports), key=crossings, default=None)

@@ -69,12 +69,10 @@ class _Rings:
         good = [
             item.observation for item in agenda.diagnosis.speed if item.observation.is_large and not item.bad
         ]
-        again = {self._rail(seen) for seen in slow}
+        again = {seen.rail for seen in slow}
         for kind, rails in grouped(self._members, lambda rail: rail.kind).items():
             most = max(len(self._members[rail]) for rail in rails)
-            done = any(
-                seen.measurement.kind is kind and len(seen.hosts) >= NEARLY_ALL * most for seen in good
-            )
+            done = any(seen.kind is kind and len(seen.hosts) >= NEARLY_ALL * most for seen in good)
             if done:
                 rails = [rail for rail in rails if rail in again]
             free = {rail: ports for rail in rails if (ports := self._free(rail))}
@@ -83,9 +81,6 @@ class _Rings:
                     self._book_interleaved(free)
                 else:
                     self._book_grouped(free)
-
-    def _rail(self, seen: Observation) -> Rail:
-        return Rail(seen.measurement.kind, seen.nics[0])
 
     def _free(self, rail: Rail) -> list[Port]:
         """Its members, if nearly all are free and have had a trial in pairs, and no pair is on its uplinks."""
@@ -164,17 +159,13 @@ class _Rings:
                 self._repeat(slow, static=True)
         elif any(case in agenda.open_cases for case in cases):
             if any({part.kind for part in case.contenders} >= {"scale", "spreading"} for case in cases):
-                self._book_grouped(
-                    {rail: ports for seen in slow if (ports := self._free(rail := self._rail(seen)))}
-                )
+                self._book_grouped({seen.rail: ports for seen in slow if (ports := self._free(seen.rail))})
             else:
                 self._repeat(slow)
 
     def _repeat(self, rings: Sequence[Observation], static: bool = False) -> None:
         """Together again, since they may have been each other's load."""
-        if all(
-            self._free(self._rail(seen)) and all(map(self._booking.is_free, seen.ports)) for seen in rings
-        ):
+        if all(self._free(seen.rail) and all(map(self._booking.is_free, seen.ports)) for seen in rings):
             for seen in rings:
                 ports = list(filter(self._agenda.is_usable, seen.ports))
                 self._add(

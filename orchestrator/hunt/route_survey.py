@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from functools import cached_property
 from itertools import islice, permutations
 
-from orchestrator.diagnosis.collisions import flows_of
 from orchestrator.diagnosis.observations import grouped
 from orchestrator.hunt.agenda import PAIRINGS, Agenda
 from orchestrator.hunt.booking import Booking
@@ -44,7 +43,7 @@ class _Survey:
         went_well = {
             part.switch for item in speed if not (item.bad or item.collided) for part in item.components
         }
-        inside = (item for item in speed if not item.observation.measurement.load.crosses)
+        inside = (item for item in speed if not item.crosses)
         tried_inside = {part.switch for item in inside for part in item.components}
         bad = bad_leaves(agenda) | (agenda.diagnosis.exchanges.of.keys() - went_well - tried_inside)
         untold = {port for port, pairs in agenda.pairs_of.items() if len(pairs) > 1} - agenda.known_good
@@ -60,9 +59,7 @@ class _Survey:
 
     @cached_property
     def _unbalanced(self) -> bool:
-        crossing = [
-            item for item in self._agenda.diagnosis.speed if item.observation.measurement.load.crosses
-        ]
+        crossing = [item for item in self._agenda.diagnosis.speed if item.crosses]
         bad = bad_leaves(self._agenda)
         telling = [item for item in crossing if bad.isdisjoint(part.switch for part in item.components)]
         first = [item.collided for item in telling if item.round == telling[0].round]
@@ -144,7 +141,8 @@ class _Survey:
         """Ports whose flows were slow alike in a group so small that they likely shared one link."""
         collided = (item for item in self._agenda.diagnosis.speed if item.collided)
         groups = grouped(
-            collided, lambda item: (item.round, frozenset(flows_of(item)), round(math.exp(-item.level)))
+            collided,
+            lambda item: (item.round, frozenset(item.observation.flows), round(math.exp(-item.level))),
         )
         rivals: dict[Port, set[Port]] = defaultdict(set)
         for (*_, sharing), group in groups.items():

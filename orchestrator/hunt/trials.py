@@ -36,7 +36,7 @@ class Trials:
         )
         self._gauged = {
             kind: median(seen.measurement.curve.peak for seen in like if seen.measurement.curve)
-            for kind, like in grouped(gauges, lambda seen: seen.measurement.kind).items()
+            for kind, like in grouped(gauges, lambda seen: seen.kind).items()
         }
 
     def knows_rate(self, kind: Kind) -> bool:

@@ -8,17 +8,12 @@ from orchestrator.analysis.measurements import Grade, Measurement, Origin, of_re
 from orchestrator.config.inventory import Inventory
 from orchestrator.diagnosis import Diagnosis, Observation, conclude, observe
 from orchestrator.diagnosis.attendance import what_is_missing
-from orchestrator.hunt import last_survey_round
 from orchestrator.model import Finding, Verdict, combined
 from orchestrator.nodes.evidence import with_evidence, with_reported_rates
 from orchestrator.report.data import Report
 from orchestrator.report.inputs import read_inputs
 from orchestrator.results import Result, read_results
 from orchestrator.store import Run, State
-
-OUT_OF_ROUNDS = (
-    "The hunt came close to its limit of rounds, so some static routes between leaves may be untested."
-)
 
 
 def of_run(run: Run, results: Sequence[Result] | None = None) -> Report:
@@ -57,8 +52,6 @@ def _merge(
         measurements = list(of_results(origin, results, prefixes[run]))
         observed[origin] = observe(with_figures_alone(measurements))
         verdicts.append(what_is_missing(run, state, measurements, prefixes[run].rstrip("/")))
-        if origin.hunt and origin.topology.switches and run.rounds_done > last_survey_round(run.setup.engine):
-            verdicts.append(Verdict(advice=(OUT_OF_ROUNDS,)))
     swept = [seen for origin, own in observed.items() if not origin.hunt for seen in own]
     hunted = [seen for origin, own in observed.items() if origin.hunt for seen in own]
     grades: dict[Measurement, Grade] = {}
