@@ -1,6 +1,6 @@
 """Phrases that findings and messages share."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from orchestrator.config.fields import format_bytes
 from orchestrator.config.hostlist import fold
@@ -14,6 +14,13 @@ def hostlist(hosts: Iterable[str]) -> str:
     names = set(hosts)
     text = fold(names)
     return text if len(text) <= _LONGEST_LIST else f"{min(names)} and {len(names) - 1:,} more"
+
+
+def by_reason(hosts: Mapping[str, str]) -> str:
+    groups: dict[str, list[str]] = {}
+    for host, reason in hosts.items():
+        groups.setdefault(reason, []).append(host)
+    return "; ".join(f"{fold(names)}: {reason}" for reason, names in groups.items())
 
 
 def counted(count: int, noun: str) -> str:

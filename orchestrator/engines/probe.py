@@ -6,9 +6,10 @@ from collections.abc import Iterator, Sequence
 from orchestrator.engines.attempt import Attempt, Outcome
 from orchestrator.engines.pools import Pools
 from orchestrator.engines.probe_launch import launch_alone
-from orchestrator.engines.watchdog import Interrupted, unanswering
+from orchestrator.engines.watchdog import Interrupted
 from orchestrator.errors import Stopped
 from orchestrator.launchers.base import ProcessLauncher
+from orchestrator.launchers.roll_call import unanswering
 from orchestrator.model import EngineName, Round, Step, Trial
 from orchestrator.probe.table import label
 from orchestrator.store import Run

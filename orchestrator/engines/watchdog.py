@@ -4,13 +4,12 @@ import re
 import signal
 import time
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from itertools import islice
 
-from orchestrator.config.hostlist import fold
 from orchestrator.engines.pool import Pool
 from orchestrator.engines.probe_launch import nodes_python
 from orchestrator.errors import Stopped
 from orchestrator.launchers.base import POLL_S, ProcessLauncher
+from orchestrator.launchers.roll_call import unanswering
 from orchestrator.model import Trial
 from orchestrator.probe.wire import MATCH_MPI
 
@@ -20,9 +19,6 @@ MUTE_BEATS = 40  # before a whole pool, on hosts that answer, is given up
 LOOK_EVERY_S = 0.1
 SLOW_START_S = 6.0
 START_S, START_S_PER_RANK = 90.0, 0.02
-# The shorter time is for a host that has fallen silent while the others go on speaking.
-ANSWER_S, PATIENT_ANSWER_S, ANSWER_S_PER_HOST = 5.0, 15.0, 0.02
-WITNESSES = 3
 
 
 class Interrupted(Exception):
@@ -34,23 +30,6 @@ class Interrupted(Exception):
         self.pool = pool
         self.lost = lost or {}  # host -> how it shows
         self.crashed = crashed or {}  # host -> signal
-
-
-def unanswering(
-    launcher: ProcessLauncher, hosts: Sequence[str], lost: Collection[str], patient: bool = False
-) -> dict[str, str]:
-    """Asks some other hosts too: silence counts against a host only where another can be heard."""
-    asked = set(hosts)
-    others = (host for host in launcher.inventory.hosts if host not in asked and host not in lost)
-    everyone = [*hosts, *islice(others, WITNESSES)]
-    limit_s = (PATIENT_ANSWER_S if patient else ANSWER_S) + ANSWER_S_PER_HOST * len(everyone)
-    replies = launcher.shell(everyone, "echo here", limit_s)
-    if replies.failures and not replies.output:
-        if not patient:
-            return unanswering(launcher, hosts, lost, patient=True)
-        launcher.require_service()
-        raise Stopped(f"none of {fold(everyone)} can be reached: {next(iter(replies.failures.values()))}")
-    return {host: f"it cannot be reached: {why}" for host, why in replies.failures.items() if host in asked}
 
 
 class Watchdog:

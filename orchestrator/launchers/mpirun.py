@@ -4,7 +4,6 @@ import os
 import re
 import shlex
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -22,8 +21,7 @@ if TYPE_CHECKING:  # paramiko is slow to import, and launching from the head nod
     from orchestrator.launchers.ssh.head import Head
 
 LOG_TAIL = 2**20
-# Both are written by supervise.sh.
-_NO_ANSWER = re.compile(r"^busbw: no answer from (\S+)$", re.MULTILINE)
+# Written by supervise.sh.
 _SSH_FAILED = re.compile(r"busbw: ssh (\S+): (.*)")
 
 
@@ -41,11 +39,7 @@ class MpirunLauncher(SupervisedLauncher):
         steps = super().run(launches, timeout_s)
         for launch in launches:
             if steps[launch.id].exit_code:
-                said = _tail(launch.log)
-                _refuse_bad_logins(said, self.where)
-                silent = set(_NO_ANSWER.findall(said))
-                unreachable = tuple(host for host in launch.hosts if host in silent)
-                steps[launch.id] = replace(steps[launch.id], unreachable=unreachable)
+                _refuse_bad_logins(_tail(launch.log), self.where)
         return steps
 
     def script(self, launch: Launch, timeout_s: float) -> str:

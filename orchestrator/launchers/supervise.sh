@@ -32,9 +32,8 @@ use_patient_ssh() {
 }
 
 sweep_host() {
-  local said
-  said=$(connect_s=5 timeout 10 "$ssh" -x "$2" bash 2>&1 <<<"$(declare -f kill_marked); kill_marked $1")
-  [[ $said != *"connect to host"* ]] || echo "busbw: no answer from $2"
+  connect_s=5 timeout 10 "$ssh" -x "$2" bash &>/dev/null <<<"$(declare -f kill_marked); kill_marked $1"
+  return 0 # at ssh's 255, xargs would skip the other hosts
 }
 
 sweep() {

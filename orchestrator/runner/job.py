@@ -13,8 +13,9 @@ from orchestrator.launchers import sbatch, slurm_client
 from orchestrator.launchers.srun import slurm_section
 from orchestrator.plan.sweep import Sweep
 from orchestrator.runner.interruptions import REASONS, Interruptions
-from orchestrator.runner.progress import NEW_RUN, by_reason, say
+from orchestrator.runner.progress import NEW_RUN, say
 from orchestrator.store import Run
+from orchestrator.wording import by_reason
 
 HUNT_MINUTES = 45
 SPARE_MINUTES = 15

@@ -16,6 +16,7 @@ from orchestrator.engines.choice import best_engine, engine_for
 from orchestrator.errors import BusbwError, InputError, Stopped
 from orchestrator.launchers import launcher_for
 from orchestrator.launchers.base import Launcher
+from orchestrator.launchers.roll_call import unanswering
 from orchestrator.model import Round, Step
 from orchestrator.nodes import snapshot
 from orchestrator.results import Result, read_results, read_round
@@ -26,7 +27,6 @@ from orchestrator.store import Run, this_process
 
 RESERVE_BYTES = 2 * 2**20
 LEAST_FREE_BYTES = 256 * 2**10
-ROLL_CALL_S = 15
 
 
 def conduct(run: Run) -> report.Report:
@@ -108,7 +108,7 @@ def _run_round(run: Run, launcher: Launcher, engine: Engine, round_: Round) -> l
     if possible := tuple(trial for trial in round_.trials if trial.id not in steps):
         steps |= engine.run(replace(round_, trials=possible))
     if any(step.exit_code for step in steps.values()):
-        steps |= _roll_call(launcher, round_, steps)
+        steps |= _name_the_dead(launcher, round_, steps)
     # A log that a full disk cut short would read as a failed trial.
     if shutil.disk_usage(run.path).free < LEAST_FREE_BYTES:
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
@@ -119,26 +119,16 @@ def _run_round(run: Run, launcher: Launcher, engine: Engine, round_: Round) -> l
     return read_round(run, round_, steps)
 
 
-def _roll_call(launcher: Launcher, round_: Round, steps: dict[str, Step]) -> dict[str, Step]:
+def _name_the_dead(launcher: Launcher, round_: Round, steps: dict[str, Step]) -> dict[str, Step]:
     """Tells the dead among the hosts of failed trials from their victims."""
     launcher.require_service()
     failed = [
         trial for trial in round_.trials if steps[trial.id].exit_code and not steps[trial.id].unreachable
     ]
-    hosts = list(dict.fromkeys(host for trial in failed for host in trial.hosts))
-    witnesses = list(launcher.inventory.hosts[:: max(len(launcher.inventory.hosts) // 3, 1)])
-    replies = launcher.shell(list(dict.fromkeys(hosts + witnesses)), "true", ROLL_CALL_S) if hosts else None
-    if not replies or not replies.failures:
-        return {}
-    launcher.require_service()
-    if not replies.output:
-        raise Stopped(
-            f"no node answers, so the fault may be on this side: {progress.by_reason(replies.failures)}"
-        )
+    hosts = [host for trial in failed for host in trial.hosts]
+    dead = unanswering(launcher, hosts, lost=(), patient=True) if hosts else {}
     return {
-        trial.id: replace(
-            steps[trial.id], unreachable=tuple(host for host in trial.hosts if host in replies.failures)
-        )
+        trial.id: replace(steps[trial.id], unreachable=tuple(host for host in trial.hosts if host in dead))
         for trial in failed
     }
 

@@ -3,9 +3,8 @@
 import contextlib
 import sys
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
-from orchestrator.config.hostlist import fold
 from orchestrator.results import Result
 from orchestrator.runner.sources import Upcoming
 from orchestrator.wording import counted
@@ -36,10 +35,3 @@ def mention_failures(results: Sequence[Result]) -> None:
     flaws = Counter(result.flaw.text[:200] for result in results if result.flaw)
     for text, count in flaws.most_common(3):
         say(f"  {count} failed: {text}")
-
-
-def by_reason(hosts: Mapping[str, str]) -> str:
-    groups: dict[str, list[str]] = {}
-    for host, reason in hosts.items():
-        groups.setdefault(reason, []).append(host)
-    return "; ".join(f"{fold(names)}: {reason}" for reason, names in groups.items())

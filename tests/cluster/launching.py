@@ -110,6 +110,7 @@ def converse(launcher, launch, lines):
 
 def act(launcher, request):
     from orchestrator.launchers.base import Launch
+    from orchestrator.launchers.roll_call import unanswering
 
     launches = [
         Launch(
@@ -129,6 +130,8 @@ def act(launcher, request):
         case "run and ask":
             launcher.run(launches, request["timeout_s"])
             return launcher.require_service()
+        case "roll call":
+            return unanswering(launcher, request["hosts"], ())
         case "script":
             return launcher.script(launches[0], 60)
         case "converse":
