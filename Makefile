@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint lock oldest
+.PHONY: run test lint lock oldest slurm
 
 # Measures this machine. The mpich wheel has its own environment, where it cannot hide a cluster's MPI.
 run: .venv-mpich/installed
@@ -28,6 +28,13 @@ oldest: .venv-oldest/installed
 lock:
 	uv pip compile --quiet --no-header --no-annotate --universal --python-version 3.11 \
 		--extra mpich --group dev pyproject.toml --output-file requirements.lock
+
+# Slurm 24.11 and 26.05 for the test cluster, unpacked and not installed.
+slurm: .slurm/trixie/unpacked .slurm/forky/unpacked
+
+.slurm/%/unpacked:
+	tests/cluster/get-slurm $* $(@D)
+	touch $@
 
 .venv/installed: pyproject.toml requirements.lock
 	$(PYTHON) -m venv .venv

@@ -1,9 +1,12 @@
 """Questions to Slurm's controller. None needs accounting, and each has a deadline."""
 
+import contextlib
 import os
 import re
 import subprocess
 from dataclasses import dataclass
+
+import yaml
 
 from orchestrator.config import hostlist
 from orchestrator.errors import InputError, Stopped
@@ -127,6 +130,17 @@ def current_allocation() -> str | None:
 
 def settings() -> dict[str, str]:
     return dict(re.findall(r"^(\w+) += (.*)$", ask("scontrol", "show", "config"), re.MULTILINE))
+
+
+def topologies() -> dict[str, str]:
+    """The name and kind of each in topology.yaml, the default first. Empty before Slurm 25.05."""
+    with contextlib.suppress(Stopped, yaml.YAMLError):
+        listed = yaml.load(ask("scontrol", "show", "topoconf"), yaml.BaseLoader)
+        entries = [entry for entry in listed or () if isinstance(entry, dict)]
+        entries.sort(key=lambda entry: entry.get("cluster_default") != "true")
+        kinds = ("tree", "block", "ring")
+        return {entry["topology"]: kind for entry in entries for kind in kinds if entry.get(kind)}
+    return {}
 
 
 def minutes(time: str) -> int:

@@ -1,4 +1,7 @@
 import os
+import shutil
+import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -16,3 +19,12 @@ def lab():
     """Eight nodes of four GPUs on two leaves, with 100 Mbit/s links. Fresh for each test."""
     with running_lab(8) as cluster:
         yield cluster
+
+
+@pytest.fixture
+def tmp_path():
+    """pytest's own is closed to the lab's ordinary user."""
+    folder = Path(tempfile.mkdtemp(prefix="busbw-test-"))
+    folder.chmod(0o777)
+    yield folder
+    shutil.rmtree(folder, ignore_errors=True)

@@ -10,6 +10,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 LAB = Path(__file__).with_name("lab")
+ROOT = Path(__file__).parents[2]
+# Slurm's releases, by the Debian that has them. `make slurm` unpacks those that are not installed.
+RELEASES = {"22.05": None, "24.11": "trixie", "26.05": "forky"}
 BUSBW = str(Path(sys.executable).with_name("busbw"))
 PROGRAMS = ("slurmctld", "slurmd", "srun", "munged", "mpirun.openmpi", "sshd", "ip", "nft")
 CUT_OFF = (
@@ -30,32 +33,40 @@ def why_unavailable():
 
 
 class Lab:
-    def __init__(self, folder, nodes):
+    def __init__(self, folder, nodes, user=""):
         self.folder = folder
         self.nodes = [f"node{number:02}" for number in range(1, nodes + 1)]
-        self.env = os.environ | {"LAB_DIR": str(folder)}
+        self._root_env = os.environ | {"LAB_DIR": str(folder)}
+        self.env = self._root_env | {"LAB_USER": user}
+        if user:
+            self.env.pop("XDG_STATE_HOME", None)
 
     def control(self, *words):
         """`throttle NODE RATE`, `throttle-uplink LEAF RATE` or `heal`."""
-        subprocess.run([LAB, *words], env=self.env, check=True, timeout=120)
+        subprocess.run([LAB, *words], env=self._root_env, check=True, timeout=120)
 
     def start(self, *argv, **options):
         """A command on the login host, left running."""
         return subprocess.Popen([LAB, "exec", *map(str, argv)], env=self.env, text=True, **options)
 
-    def run(self, *argv, timeout=180, **options):
+    def run(self, *argv, timeout=180, root=False, **options):
         """A command on the login host."""
-        command = [LAB, "exec", *map(str, argv)]
-        return subprocess.run(
-            command, env=self.env, text=True, capture_output=True, timeout=timeout, **options
-        )
+        command, env = [LAB, "exec", *map(str, argv)], self._root_env if root else self.env
+        return subprocess.run(command, env=env, text=True, capture_output=True, timeout=timeout, **options)
+
+    def admin(self, *argv):
+        """A command that needs root, and must work."""
+        done = self.run(*argv, root=True)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
 
     def busbw(self, *argv, **options):
         return self.run(BUSBW, *argv, **options)
 
     def on(self, node, *argv):
         """A command on a node, even one that is cut off."""
-        return self.run("sh", "-c", 'exec nsenter -t "$(cat /run/lab/$0)" -m -u -i -n "$@"', node, *argv)
+        enter = 'exec nsenter -t "$(cat /run/lab/$0)" -m -u -i -n "$@"'
+        return self.run("sh", "-c", enter, node, *argv, root=True)
 
     def cut_off(self, node):
         self.on(node, "/usr/sbin/nft", CUT_OFF).check_returncode()
@@ -77,12 +88,31 @@ def wait_until(condition, timeout=60):
 
 
 @contextmanager
-def running_lab(nodes, **settings):
+def running_lab(nodes, user="", **settings):
     """Settings are the script's own, such as LAB_IPV6="1"."""
     with tempfile.TemporaryDirectory(prefix="busbw-") as scratch:
-        lab = Lab(Path(scratch, "lab"), nodes)
+        Path(scratch).chmod(0o711)
+        lab = Lab(Path(scratch, "lab"), nodes, user)
         try:
             subprocess.run([LAB, "up", str(nodes)], env=lab.env | settings, check=True, timeout=120)
             yield lab
         finally:
             lab.control("down")
+
+
+def running_site(nodes, release="24.11", **settings):
+    """A lab as a production site is: used by an ordinary user, with cgroups where the kernel allows."""
+    import pytest
+
+    if suite := RELEASES[release]:
+        if not (ROOT / ".slurm" / suite / "unpacked").exists():
+            (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs Slurm {release}: run `make slurm`")
+        settings["LAB_SLURM"] = str(ROOT / ".slurm" / suite)
+    shared = dict.fromkeys(str(Path(folder).resolve()) for folder in (sys.base_prefix, ROOT, sys.prefix))
+    site = {"LAB_SHARE": ":".join(shared), "LAB_CGROUP": str(int(has_cgroups()))}
+    return running_lab(nodes, "alice", **site | settings)
+
+
+def has_cgroups():
+    """Version 1, whose hierarchies each node can mount for itself."""
+    return all(os.access(f"/sys/fs/cgroup/{name}/tasks", os.W_OK) for name in ("devices", "freezer"))

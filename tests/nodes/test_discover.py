@@ -131,7 +131,7 @@ def slurm(monkeypatch):
     listing = (
         "c1|cpu*|idle|(null)\ng1|big|idle|gpu:8\ng2|big|idle~|gpu:8\ng1|dev|idle|gpu:8\ns1|old|mixed|gpu:2"
     )
-    replies = {"sinfo": listing, "config": "ClusterName    = atlas", "topology": ""}
+    replies = {"sinfo": listing, "config": "ClusterName    = atlas", "topology": "", "topoconf": ""}
     monkeypatch.delenv("SLURM_JOB_ID", raising=False)
     monkeypatch.setattr(slurm_client, "ask", lambda *argv: replies.get(argv[0]) or replies[argv[-1]])
 

@@ -10,7 +10,7 @@ from orchestrator.config.hostlist import fold
 from orchestrator.errors import InputError, Stopped
 from orchestrator.launchers import slurm_client
 from orchestrator.nodes.discover.survey import Gres, Survey
-from orchestrator.nodes.saved import read_topology
+from orchestrator.nodes.saved import Topology, read_topology
 
 _ASLEEP = ("~", "#", "%", "!")  # sinfo's marks for power saving
 
@@ -67,8 +67,21 @@ def survey_slurm(partition: str | None, wanted: Collection[str] | None) -> Surve
     # A question would start a cloud node, at its owner's cost.
     survey.answers.silent.update({host: "powered down" for host, node in nodes.items() if node.asleep})
     with contextlib.suppress(Stopped):  # some releases refuse where there is no topology plugin
-        survey.topology = read_topology(slurm_client.ask("scontrol", "show", "topology"), "Slurm's topology")
+        survey.topology = _topology(nodes.keys())
     return survey
+
+
+def _topology(hosts: Collection[str]) -> Topology:
+    """Where the default is blocks, which are NVLink domains, another topology may hold the switches."""
+
+    def shown(*name: str) -> Topology:
+        return read_topology(slurm_client.ask("scontrol", "show", "topology", *name), "Slurm's topology")
+
+    def covered(topology: Topology) -> int:
+        return len({host for leaf in topology.leaves.values() for host in leaf if host in hosts})
+
+    trees = (shown(name) for name, kind in slurm_client.topologies().items() if kind == "tree")
+    return max(filter(covered, trees), key=covered, default=None) or shown()
 
 
 def _partitions(hidden_too: bool) -> tuple[dict[str, dict[str, _Listed]], str | None]:
