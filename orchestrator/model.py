@@ -158,6 +158,9 @@ class Finding:
     nic: str | None = None
     gpu: int | None = None
     leaf: str | None = None
+    switch: str | None = None  # a spine or a core
+    cable: tuple[str, str] | None = None  # its ends, each as switch:port
+    switch_port: str | None = None  # where the NIC is plugged in
     figures: Mapping[str, float] = field(default_factory=dict)
     trials: tuple[str, ...] = ()  # the proof; running the first again shows the fault
     evidence: tuple[str, ...] = ()

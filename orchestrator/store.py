@@ -15,13 +15,16 @@ from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
+from xopen import xopen
 
 from orchestrator.config.inventory import Inventory
 from orchestrator.config.suite import Suite
 from orchestrator.errors import InputError
 from orchestrator.model import EngineName, Round, Step, Trial, round_of
+from orchestrator.streams import Content
 
 FORMAT = 1
+FABRIC_FOLDER = "fabric"
 
 
 class Setup(BaseModel, frozen=True):
@@ -102,6 +105,8 @@ class Run:
         _require_empty(path)
         with run.lock():
             _require_empty(path)  # another command may have come first
+            for key, original in setup.inventory.fabric.files.items():
+                _keep_copy(Path(original), run._folder / _fabric_file(key))
             run._write_setup(setup)
         run.adopt()
         return run
@@ -125,7 +130,7 @@ class Run:
                 f"{self.path} has format {version}, and this busbw reads up to {FORMAT}. Upgrade busbw to open it"
             )
         try:
-            return Setup.model_validate(data)
+            return _with_fabric_in(self._folder, Setup.model_validate(data))
         except ValidationError as error:
             first = error.errors()[0]
             raise InputError(f"{self.setup_file} is damaged: {first['loc']}: {first['msg']}") from None
@@ -158,7 +163,7 @@ class Run:
         self._write_setup(self.setup)
 
     def _write_setup(self, setup: Setup) -> None:
-        data = {"format": FORMAT} | setup.model_dump(mode="json", exclude_unset=True)
+        data = {"format": FORMAT} | _with_fabric_in(Path(), setup).model_dump(mode="json", exclude_unset=True)
         write_atomically(self.setup_file, json.dumps(data))
 
     @property
@@ -246,7 +251,8 @@ class Run:
     def discard_if_unused(self) -> None:
         """A start that was refused leaves nothing in the way of the corrected command."""
         if not (self.path / "rounds").exists() and not self.state.job:
-            shutil.rmtree(self.job_folder, ignore_errors=True)
+            for folder in (self.job_folder, self.path / FABRIC_FOLDER):
+                shutil.rmtree(folder, ignore_errors=True)
             for path in (self.setup_file, self.state_file, self.path / ".lock"):
                 path.unlink(missing_ok=True)
             with suppress(OSError):
@@ -269,6 +275,22 @@ class Run:
 
 def this_process() -> str:
     return f"{os.environ.get('SLURMD_NODENAME') or socket.gethostname()}:{os.getpid()}"
+
+
+def _fabric_file(key: str) -> Path:
+    return Path(FABRIC_FOLDER, f"{key}.txt.gz")
+
+
+def _with_fabric_in(folder: Path, setup: Setup) -> Setup:
+    """Whatever paths it names, a run reads only its own copies."""
+    inventory = setup.inventory.with_files(lambda key, _: folder / _fabric_file(key))
+    return setup.model_copy(update={"inventory": inventory})
+
+
+def _keep_copy(original: Path, copy: Path) -> None:
+    copy.parent.mkdir(exist_ok=True)
+    with Content(original, str(original)) as content, xopen(copy, "wb", threads=0) as file:
+        shutil.copyfileobj(content.stream, file)
 
 
 def _require_empty(path: Path) -> None:

@@ -1,11 +1,13 @@
 """Phrases that findings and messages share."""
 
+import re
 from collections.abc import Iterable, Mapping
 
 from orchestrator.config.fields import format_bytes
 from orchestrator.config.hostlist import fold
 
 MOST_PROOFS = 8
+UNPRINTABLE = re.compile(r"\x1b\[[0-9;]*m|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _LONGEST_LIST = 80
 
 
@@ -35,3 +37,17 @@ def figure(gbs: float) -> str:
 def size_text(size: int) -> str:
     text = format_bytes(size)
     return f"{text[:-1]} {text[-1]}iB" if text[-1] in "KMGT" else f"{size} bytes"
+
+
+def one_line(text: str) -> str:
+    """Text from elsewhere, made fit for a terminal or a comment."""
+    line = " ".join(UNPRINTABLE.sub("", text).split())
+    line = line if line.isprintable() else "".join(filter(str.isprintable, line))
+    return line if len(line) <= 300 else f"{line[:297]}..."
+
+
+def natural(value: object) -> list[int | str]:
+    """A sort key that puts mlx5_2 before mlx5_10."""
+    return [
+        int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d{1,30})", str(value)))
+    ]

@@ -75,6 +75,7 @@ def coverage(measurements: Sequence[Measurement], inventories: Sequence[Inventor
     worked = _hosts(each for each in shapes.values() if not each.result.flaw)
     topologies = list(map(Topology, inventories))
     leaves = {leaf.name for inventory in inventories for leaf in inventory.fabric.leaves}
+    leaves.update(leaf for topology in topologies for leaf in topology.switches)
     ports = [Port(host, nic) for nic, hosts in nics.items() for host in hosts]
     used = {topology.leaf_of[port] for topology in topologies for port in ports if port in topology.leaf_of}
     parts = {

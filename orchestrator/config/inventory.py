@@ -2,14 +2,16 @@
 
 import difflib
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from orchestrator.config import hostlist
+from orchestrator.config.fabric import Fabric
 from orchestrator.config.fields import (
     EnvName,
     EnvValue,
@@ -17,14 +19,12 @@ from orchestrator.config.fields import (
     Line,
     Section,
     Several,
-    Switch,
     env_value,
     one_of,
     squash,
 )
 from orchestrator.config.hardware import Gpu, gpu_model, known_gpus
 from orchestrator.config.launcher import Command, LauncherSection, Simulate, Slurm
-from orchestrator.config.leaves import Leaf as Leaf
 from orchestrator.config.leaves import Leaves, Nics, hosts_up_to
 from orchestrator.model import EngineName
 
@@ -45,7 +45,6 @@ def _as_nccl_reads(env: dict[str, str]) -> dict[str, str]:
 
 
 Engine = Annotated[EngineName, BeforeValidator(one_of("nccl-tests", "probe-gpu", "probe-host"))]
-ServiceLevel = Annotated[int, Field(ge=0, le=15)]
 
 
 class Nodes(Section):
@@ -58,20 +57,6 @@ class Nodes(Section):
     nics: Nics = ()
     """In GPU order: GPU g uses nics[g * len(nics) // gpus]."""
     nic_gbps: Annotated[float, Field(gt=0, le=100_000)] | None = None
-
-
-class ServiceLevels(Section):
-    """The site's InfiniBand service levels with and without adaptive routing."""
-
-    adaptive: ServiceLevel
-    static: ServiceLevel
-
-
-class Fabric(Section):
-    adaptive_routing: Switch | None = None
-    """What the design calls for."""
-    service_levels: ServiceLevels | None = None
-    leaves: Leaves = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -164,10 +149,6 @@ class Inventory(Section):
     def gdr_expected(self) -> bool:
         return not self.sockets_on_purpose and self.env.get("NCCL_NET_GDR_LEVEL") not in ("LOC", "0")
 
-    def leaf_of(self, host: str, nic: str | None) -> Leaf | None:
-        """The leaf that a NIC is cabled to. For nodes without named NICs, `nic` is None."""
-        return self._leaves.get((host, nic))
-
     def only(self, hosts: Iterable[str]) -> "Inventory":
         """The same cluster with just these nodes. Leaves keep their design, and so their full host lists."""
         keep = set(hosts)
@@ -181,6 +162,11 @@ class Inventory(Section):
         # model_copy would carry the cached properties over.
         fields = {name: getattr(self, name) for name in type(self).model_fields}
         return type(self).model_construct(self.model_fields_set | set(values), **fields | values)
+
+    def with_files(self, move: Callable[[str, str], Path]) -> "Inventory":
+        """The same cluster, with each of the fabric's files where `move(key, path)` says."""
+        paths = {key: str(move(key, path)) for key, path in self.fabric.files.items()}
+        return self.changed(fabric=self.fabric.model_copy(update=paths)) if paths else self
 
     def gpu_figures(self, model: str | None) -> Gpu | None:
         """The table's figures for a model or device name, with the inventory's on top."""
@@ -204,15 +190,11 @@ class Inventory(Section):
                     if not leaf.nics or nic in leaf.nics:
                         yield index, host, nic
 
-    @cached_property
-    def _leaves(self) -> dict[tuple[str, str | None], Leaf]:
-        leaves = self.fabric.leaves
-        return {(host, nic): leaves[index] for index, host, nic in self._cables(leaves)}
-
     def mistakes(self) -> Iterator[Mistake]:
         """What is wrong between keys, each with its place."""
         yield from self._node_mistakes()
         yield from self._leaf_mistakes("fabric", self.fabric.leaves)
+        yield from ((("fabric", *place), message) for place, message in self.fabric.mistakes())
         if self.named_engine == "nccl-tests" and not self.simulated and not self.nccl_tests:
             yield ("nccl_tests",), "missing. Give the folder that holds all_reduce_perf, built with MPI=1"
         if self.named_engine != "nccl-tests" and isinstance(self.launcher, Command | Simulate):

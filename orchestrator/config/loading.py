@@ -39,13 +39,17 @@ def load_inventory(path: Path, nodes: str | None = None) -> Inventory:
     inventory = _load(Inventory, path)
     launcher = inventory.launcher
     if isinstance(launcher, Slurm) and launcher.template:
-        template = (path.parent / os.path.expanduser(launcher.template)).resolve()  # noqa: PTH111
-        if not template.is_file():
-            raise InputError(
-                f"{path}: launcher.template: no file {template}. Give its path from the inventory"
-            )
+        template = _beside(path, "launcher.template", launcher.template)
         inventory = inventory.changed(launcher=launcher.model_copy(update={"template": str(template)}))
+    inventory = inventory.with_files(lambda key, name: _beside(path, f"fabric.{key}", name))
     return inventory if nodes is None else _narrow(inventory, nodes, path)
+
+
+def _beside(inventory: Path, key: str, name: str) -> Path:
+    file = (inventory.parent / os.path.expanduser(name)).resolve()  # noqa: PTH111
+    if not file.is_file():
+        raise InputError(f"{inventory}: {key}: no file {file}. Give its path from the inventory")
+    return file
 
 
 def load_suite(name_or_path: str) -> Suite:

@@ -11,7 +11,7 @@ from pathlib import Path, PosixPath
 from typing import IO
 
 from orchestrator.errors import InputError
-from orchestrator.logs.streams import BLOCK, Content, Form
+from orchestrator.streams import BLOCK, Content, Form
 
 MOST_BYTES = 4 * 2**30
 MOST_FILES = 200_000

@@ -2,19 +2,16 @@
 
 import gc
 from collections.abc import Iterator
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path
-
-import webencodings
 
 from orchestrator.errors import InputError
 from orchestrator.logs.archives import name_of
 from orchestrator.logs.json_output import json_start, read_json
 from orchestrator.logs.records import Log, Unread
-from orchestrator.logs.streams import Content, form_of
 from orchestrator.logs.text import TextReader
+from orchestrator.streams import Content, form_of
 
-_LONGEST_LINE = 1 << 20
 _GLANCE_BLOCKS = 16
 # What is added to a UTF-16 file as UTF-8 decodes without an error, and a run in it would vanish.
 _SPACES_AS_UTF_16 = b"    ".decode("utf-16-le")
@@ -46,20 +43,7 @@ def _blocks(content: Content) -> Iterator[str]:
     if (form := form_of(start)) != "text":
         way_out = "Unpack it, or give a log" if form == "binary" else "Give its own path, or unpack it"
         raise InputError(f"{content.name}: a {form} file, and no log. {way_out}.")
-    decoder = webencodings.IncrementalDecoder(webencodings.UTF8)
-    rest = ""
-    try:
-        for chunk in chain([start], content.chunks()):
-            rest += decoder.decode(chunk).replace("\0", "")
-            end = rest.rfind("\n") + 1 if len(rest) < _LONGEST_LINE else len(rest)
-            if end > 100:  # enough to tell JSON from text
-                yield rest[:end]
-                rest = rest[end:]
-    except EOFError:
-        yield rest
-        raise
-    if rest:
-        yield rest
+    yield from content.text(start, at_least=100)  # enough to tell JSON from text
 
 
 def _read(file: str, blocks: Iterator[str]) -> Log:

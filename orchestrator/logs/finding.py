@@ -10,7 +10,7 @@ from typing import NamedTuple
 from orchestrator.errors import InputError, printable
 from orchestrator.logs.archives import Member, Scratch, name_of
 from orchestrator.logs.files import shows_a_run
-from orchestrator.logs.streams import Content, form_of
+from orchestrator.streams import Content, form_of
 
 _PACKED = r"\.(?:gz|bz2|xz|zst|zip|tar|t[gbx]z2?|tzst|7z|rar|lz4|lzma|lzo?|br|z)"
 _LOG_NAME = re.compile(rf"(?i)\.(?:log|out|stdout|o\d+)(?:\.\d+)?(?:{_PACKED})*$")

@@ -11,12 +11,12 @@ from pydantic import BaseModel
 
 from orchestrator.config.hostlist import expand, fold
 from orchestrator.store import write_atomically
+from orchestrator.wording import UNPRINTABLE, one_line
 
 Key = TypeVar("Key", bound=Hashable)
 Sections = Mapping[str, str]
 _expanded = lru_cache(maxsize=16)(expand)
 _HEADING = re.compile(r"\n@@ (\w+)(?=\n)")
-_UNPRINTABLE = re.compile(r"\x1b\[[0-9;]*m|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 class _File(BaseModel):
@@ -74,15 +74,9 @@ def hosts_by(values: Iterable[tuple[str, Key]]) -> dict[Key, list[str]]:
     return hosts
 
 
-def one_line(text: str) -> str:
-    """Text from elsewhere, made fit for a terminal or a comment."""
-    line = "".join(filter(str.isprintable, " ".join(_clean(text).split())))
-    return line if len(line) <= 300 else f"{line[:297]}..."
-
-
 @lru_cache(maxsize=1024)  # like nodes then share one copy, too
 def _clean(text: str) -> str:
-    return _UNPRINTABLE.sub("", text).strip("\n")
+    return UNPRINTABLE.sub("", text).strip("\n")
 
 
 def _by_hostlist(texts: Mapping[str, str]) -> dict[str, str]:

@@ -7,11 +7,12 @@ from orchestrator.config.inventory import Inventory
 from orchestrator.config.launcher import Mpirun
 from orchestrator.errors import InputError
 from orchestrator.launchers import launcher_for
-from orchestrator.nodes.cabling import read_cables, with_hosts
+from orchestrator.nodes.cabling import with_hosts
 from orchestrator.nodes.checks import judge
 from orchestrator.nodes.checks.fabric import judge_fabric
 from orchestrator.nodes.collect import EVERYTHING, ask
 from orchestrator.nodes.inspection import Inspection
+from orchestrator.topology.ibnetdiscover import read_cables
 
 
 def check(inventory: Inventory, ibnetdiscover: Path | None, ssh: bool, timeout_s: float) -> Inspection:

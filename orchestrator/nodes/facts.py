@@ -8,7 +8,8 @@ from typing import TypeVar, cast
 
 from orchestrator.model import TIMED_OUT
 from orchestrator.nodes import devices, nvidia
-from orchestrator.nodes.answers import Sections, hosts_by, one_line
+from orchestrator.nodes.answers import Sections, hosts_by
+from orchestrator.wording import one_line
 
 T = TypeVar("T")
 _NOT_FOUND = 127

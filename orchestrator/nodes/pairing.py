@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from orchestrator.nodes.facts import Node
 from orchestrator.nodes.nvidia import SAME_SWITCH, nearness
-from orchestrator.nodes.peers import Peers, commonest, natural
+from orchestrator.nodes.peers import Peers, commonest
+from orchestrator.wording import natural
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,12 @@
 """What is usual among like nodes."""
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from orchestrator.nodes.facts import Node
+from orchestrator.wording import natural
 
 Key = TypeVar("Key", bound=Hashable)
 Value = TypeVar("Value", bound=Hashable)
@@ -48,10 +48,3 @@ def commonest(values: Iterable[Value] | Counter[Value]) -> Value:
     tally = values if isinstance(values, Counter) else Counter(values)
     most = max(tally.values())
     return max((value for value, count in tally.items() if count == most), key=natural)
-
-
-def natural(value: object) -> list[int | str]:
-    """A sort key that puts mlx5_2 before mlx5_10."""
-    return [
-        int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d{1,30})", str(value)))
-    ]

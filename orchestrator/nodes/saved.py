@@ -7,13 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.config import hostlist
-from orchestrator.config.document import Document, read_text
+from orchestrator.config.document import Document
 from orchestrator.config.fields import as_list
+from orchestrator.config.saved import read_file
 from orchestrator.errors import InputError
-from orchestrator.nodes.answers import one_line
+from orchestrator.wording import one_line
 
-MAX_BYTES = 256 * 2**20
-_COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _WORD = re.compile(r"(?:\[[^\[\]]*\]|[^\s,;])+")
 
 _OPTION = re.compile(r"[\s,;](?:[\w-]+\s*=\s*[^\s,;]+|(?:max[_-])?slots[\s:]+\d+)")
@@ -25,13 +24,6 @@ _ADDRESS = re.compile(r"\d+(?:\.\d+){3}")
 class Topology:
     leaves: dict[str, tuple[str, ...]]  # name -> hosts
     blocks: bool = False
-
-
-def read_file(path: Path) -> str:
-    text = read_text(path, MAX_BYTES)
-    if "\0" in text:
-        raise InputError(f"{path}: not text. Unpack it, or save it as UTF-8")
-    return _COLOUR.sub("", text).replace("\N{NO-BREAK SPACE}", " ")  # as terminals and web pages leave them
 
 
 def hosts_in(text: str, place: str) -> tuple[str, ...]:

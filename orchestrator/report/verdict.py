@@ -35,7 +35,8 @@ def verdict_json(report: Report) -> dict[str, Any]:
 
 
 def _finding(finding: Finding, report: Report) -> dict[str, Any]:
-    place = {key: getattr(finding, key) for key in ("host", "nic", "gpu", "leaf")}
+    keys = ("host", "nic", "gpu", "leaf", "switch", "cable", "switch_port")
+    place = {key: getattr(finding, key) for key in keys}
     return {
         "cause": finding.cause,
         **{key: value for key, value in place.items() if value is not None},

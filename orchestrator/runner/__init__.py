@@ -11,6 +11,7 @@ from orchestrator.config.suite import Suite
 from orchestrator.engines.choice import likely_engine
 from orchestrator.plan.sweep import Sweep
 from orchestrator.store import Run, Setup
+from orchestrator.topology import Topology
 
 
 def create(
@@ -22,8 +23,11 @@ def create(
 ) -> Run:
     """A new folder for a sweep of `suite`, or else for a hunt. `runner.control.start` sets it going."""
     engine = likely_engine(inventory)
+    # These refuse a suite that cannot run, and fabric files that disagree, before there is a folder.
     if suite:
-        Sweep(inventory, suite, engine)  # refuses a suite that cannot run, before there is a folder
+        Sweep(inventory, suite, engine)
+    else:
+        Topology(inventory)
     now = datetime.now().astimezone()
     setup = Setup(
         kind="run" if suite else "hunt",

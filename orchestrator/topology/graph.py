@@ -1,12 +1,17 @@
 """What is cabled to what."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from orchestrator.config.inventory import Inventory, Kind, Leaf
+from orchestrator.config.fabric import Fabric
+from orchestrator.config.inventory import Inventory, Kind
+from orchestrator.config.leaves import Leaf
+from orchestrator.topology import tiers
 from orchestrator.topology.components import Component, Direction, Port, Rail
+from orchestrator.topology.ibnetdiscover import SwitchPort
+from orchestrator.topology.wiring import Wiring, wiring_of
 
 
 @dataclass(frozen=True)
@@ -30,7 +35,16 @@ class Topology:
         self.kinds = inventory.kinds_by_host if inventory else {}
         self.adaptive = bool(inventory and inventory.fabric.adaptive_routing) and not host_memory
         self.directions: tuple[Direction | None, ...] = ("send", "receive") if host_memory else (None,)
-        self._leaves = inventory.fabric.leaves if inventory else ()
+        self._fabric = inventory.fabric if inventory else Fabric()
+        self.wiring = wiring_of(inventory) if inventory else Wiring()
+        self.peer, self.plugged_into = self.wiring.peer, self.wiring.plugged_into
+        self.guid_of, self.lid_of = self.wiring.guid_of, self.wiring.lid_of
+        self.has_tables = self.wiring.routes is not None
+
+    def route(self, leaf: str, target: Port) -> tuple[SwitchPort, ...]:
+        """The ports by which static traffic leaves each switch, from `leaf` to the one before the target's leaf."""
+        assert self.wiring.routes is not None, "only with `has_tables`"
+        return self.wiring.routes[leaf, target]
 
     def gpus_by_nic(self, kind: Kind) -> dict[str | None, int]:
         """The GPU through which each NIC is tested."""
@@ -62,7 +76,8 @@ class Topology:
     @cached_property
     def _cabling(self) -> dict[str, list[Port]]:
         """Each leaf's ports by design, in order."""
-        return {leaf.name: list(self._designed_ports(leaf)) for leaf in self._leaves}
+        written = {leaf.name: list(self._designed_ports(leaf)) for leaf in self._fabric.leaves}
+        return written or self.wiring.leaves
 
     def _designed_ports(self, leaf: Leaf) -> Iterator[Port]:
         usual = next((self.kinds[host] for host in leaf.hosts if host in self.kinds), None)
@@ -73,13 +88,46 @@ class Topology:
     @cached_property
     def switches(self) -> dict[str, Switch]:
         """Those that have a port of a node that takes part."""
+        uplinks = {leaf.name: leaf.uplinks for leaf in self._fabric.leaves} or self.wiring.uplinks
         return {
-            leaf.name: Switch(
-                leaf.name, leaf.uplinks, tuple(port for port in ports if port.host in self.kinds), len(ports)
+            leaf: Switch(
+                leaf, uplinks.get(leaf), tuple(port for port in ports if port.host in self.kinds), len(ports)
             )
-            for leaf in self._leaves
-            if (ports := self._cabling[leaf.name])
+            for leaf, ports in self._cabling.items()
+            if ports
         }
+
+    @cached_property
+    def _neighbours(self) -> tiers.Neighbours:
+        written = ((upper.name, child) for upper in self._fabric.switches for child in upper.children)
+        cabled = ((near.switch, far.switch) for near, far in self.peer.items())
+        return tiers.neighbours_of([*written, *cabled])
+
+    @cached_property
+    def tier(self) -> dict[str, int]:
+        """Of every switch: 1 for a leaf, 2 for a spine, 3 for a core."""
+        if self._fabric.leaves:
+            return tiers.heights(self._neighbours, self._cabling)
+        return tiers.of_cabling(self._neighbours, self.switches, self.wiring.adapters_on)
+
+    @cached_property
+    def levels(self) -> list[dict[str, str]]:
+        """For each level above the leaves that parts those in `switches`, from pods up: each leaf's group."""
+        return tiers.levels(self._neighbours, self.tier, self.switches, joined=bool(self._fabric.switches))
+
+    def level_spanned(self, hosts: Iterable[str]) -> str | None:
+        """The largest unit whose bounds traffic among these hosts crosses along a rail: "leaf", "pod" or a larger.
+
+        None if it stays inside leaves, as far as the map tells.
+        """
+        on_rail: dict[str | None, set[str]] = defaultdict(set)
+        for host in hosts:
+            for nic, leaf in self.leaves_of(host):
+                on_rail[nic].add(leaf)
+        for height, group_of in reversed(list(enumerate(self.levels))):
+            if any(len({group_of[leaf] for leaf in leaves}) > 1 for leaves in on_rail.values()):
+                return tiers.level_name(height)
+        return "leaf" if any(len(leaves) > 1 for leaves in on_rail.values()) else None
 
     @cached_property
     def leaf_of(self) -> dict[Port, str]:

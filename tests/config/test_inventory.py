@@ -8,6 +8,7 @@ from orchestrator.config import hostlist
 from orchestrator.config.inventory import Inventory
 from orchestrator.config.loading import load_inventory, load_suite
 from orchestrator.errors import InputError
+from orchestrator.topology import Port, Topology
 from tests.builders import ROOT, cluster, inventory, write
 
 CLEAN = """\
@@ -178,7 +179,7 @@ def test_nodes_option_narrows_and_keeps_the_leaves(tmp_path):
     path = write(tmp_path / "c.json", cluster())
     narrowed = load_inventory(path, "gpu[04-05]")
     assert narrowed.hosts == ("gpu04", "gpu05")
-    assert narrowed.leaf_of("gpu05", "mlx5_0").name == "leaf2"
+    assert Topology(narrowed).leaf_of[Port("gpu05", "mlx5_0")] == "leaf2"
     with pytest.raises(InputError, match="gpu09 not in"):
         load_inventory(path, "gpu[08-09]")
 

@@ -6,7 +6,6 @@ from orchestrator.errors import InputError
 from orchestrator.launchers import slurm_client
 from orchestrator.nodes import saved
 from orchestrator.nodes.answers import Answers
-from orchestrator.nodes.cabling import read_cables
 from orchestrator.nodes.discover import Request, discover
 from orchestrator.nodes.discover.slurm import read_gres, survey_slurm
 from orchestrator.nodes.discover.survey import Gres, Survey
@@ -14,6 +13,7 @@ from orchestrator.nodes.discover.writing import inventory_text
 from orchestrator.nodes.facts import Node
 from orchestrator.nodes.pairing import pair
 from orchestrator.nodes.peers import Peers
+from orchestrator.topology.ibnetdiscover import read_cables
 from tests.nodes.machine import NICS, Machine, cards
 
 
@@ -224,7 +224,8 @@ def test_a_cable_from_a_switch_to_itself_is_no_uplink(tmp_path, load):
         ("topology", b"- tree:\n    switches:\n      - switch: a\n        nodes: n[1-999999]", "f:4.*limit"),
         ("topology", b"Include more.conf", "f:1: Include"),
         ("topology", b"- flat: true", "no switch or block"),
-        ("topology", b"\x1f\x8b\x08\x00\x00", "not text"),
+        ("topology", b"\x1f\x8b\x08\x00\x00", "compressed file is cut short"),
+        ("topology", b"\x7fELF\x02\x01\x01\x00\x00", "not text"),
         ("ibnetdiscover", SWITCH + SHARP_ENGINE, "f: no switch with a cable"),
         ("ibnetdiscover", SWITCH + LOOP, "f: no switch with a cable"),
         ("ibnetdiscover", b"ibwarn: can't open UMAD port", "no switch"),

@@ -4,11 +4,13 @@ import pytest
 
 from orchestrator.config.loading import load_inventory
 from orchestrator.nodes.answers import Answers
-from orchestrator.nodes.cabling import read_cables, with_hosts
+from orchestrator.nodes.cabling import with_hosts
 from orchestrator.nodes.check import check_cabling
 from orchestrator.nodes.checks.fabric import judge_fabric
 from orchestrator.nodes.discover import Request, discover
 from orchestrator.nodes.inspection import Inspection
+from orchestrator.topology import Port, Topology
+from orchestrator.topology.ibnetdiscover import read_cables
 from tests.nodes.machine import Machine, inventory
 
 RAILS = ["mlx5_0", "mlx5_2"]
@@ -150,7 +152,7 @@ def test_a_label_is_never_passed_off_as_a_device(discovered):
     assert (cluster.hosts, cluster.kinds[0].nics) == (CLUSTER.hosts, ())
     assert [leaf.name for leaf in cluster.fabric.leaves] == ["leaf0+leaf1"]
     named = discovered(leaves, nic_names="HCA-1=mlx5_0,HCA-3=mlx5_10")
-    assert named.leaf_of("n2", "mlx5_10").name == "leaf1"
+    assert Topology(named).leaf_of[Port("n2", "mlx5_10")] == "leaf1"
 
 
 def test_switches_that_share_a_description_stay_apart(tmp_path):

@@ -7,7 +7,7 @@ import pytest
 from orchestrator.config.loading import load_inventory
 from orchestrator.nodes import devices, nvidia, saved
 from orchestrator.nodes.answers import Answers
-from orchestrator.nodes.cabling import read_cables, with_hosts
+from orchestrator.nodes.cabling import with_hosts
 from orchestrator.nodes.check import check_cabling
 from orchestrator.nodes.discover import Request, discover
 from orchestrator.nodes.discover.slurm import read_gres
@@ -15,6 +15,8 @@ from orchestrator.nodes.discover.survey import Gres
 from orchestrator.nodes.facts import Node
 from orchestrator.nodes.pairing import pair
 from orchestrator.nodes.peers import Peers
+from orchestrator.topology import Port, Topology
+from orchestrator.topology.ibnetdiscover import read_cables
 from tests.nodes.machine import Machine
 
 
@@ -119,7 +121,8 @@ def test_a_real_fat_tree(samples, tmp_path):
         (tmp_path / "c.yaml").write_text(discover(Request(ibnetdiscover=path, **options))[0])
         cluster = load_inventory(tmp_path / "c.yaml")
         assert len(cluster.fabric.leaves) == leaves
-        assert cluster.leaf_of("a08-p1-dgx-04-c01", "mlx5_5").uplinks == 16
+        topology = Topology(cluster)
+        assert topology.switches[topology.leaf_of[Port("a08-p1-dgx-04-c01", "mlx5_5")]].uplinks == 16
 
 
 @pytest.mark.parametrize("name", ["ibnetdiscover.txt", "ibnetdiscover-ports.txt"])

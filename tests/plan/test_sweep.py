@@ -7,6 +7,7 @@ from orchestrator.config.inventory import Inventory
 from orchestrator.config.loading import load_inventory, load_suite
 from orchestrator.errors import InputError
 from orchestrator.plan.sweep import Sweep
+from orchestrator.topology import Port, Topology
 from tests.builders import ROOT, busbw, cluster, inventory, suite, write
 
 GIB = 2**30
@@ -71,7 +72,8 @@ def test_sets_inside_leaves_run_side_by_side_and_never_straddle():
 def test_sets_across_leaves_share_no_leaf():
     cluster = inventory(20, per_leaf=3)
     (round_,) = rounds(cluster, nodes=4)
-    leaves = [{cluster.leaf_of(host, "mlx5_0").name for host in trial.hosts} for trial in round_.trials]
+    leaf_of = Topology(cluster).leaf_of
+    leaves = [{leaf_of[Port(host, "mlx5_0")] for host in trial.hosts} for trial in round_.trials]
     assert len(leaves) == 3
     assert all(a.isdisjoint(b) for a, b in itertools.combinations(leaves, 2))
 

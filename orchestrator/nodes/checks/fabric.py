@@ -8,10 +8,13 @@ from statistics import median
 from orchestrator.config.hostlist import fold
 from orchestrator.config.inventory import Inventory, Kind
 from orchestrator.nodes.answers import hosts_by
-from orchestrator.nodes.cabling import Cable, Cabling
 from orchestrator.nodes.checks.network import CABLE, FULL_RATE
 from orchestrator.nodes.checks.notes import Note, advice, fault, ok, unchecked
-from orchestrator.nodes.peers import commonest, natural
+from orchestrator.nodes.peers import commonest
+from orchestrator.topology import Port, Topology
+from orchestrator.topology.adapters import Cabling, listed_as
+from orchestrator.topology.ibnetdiscover import Cable
+from orchestrator.wording import natural
 
 RAIL_SHARE = 0.75  # of a leaf's hosts on one NIC, for the leaf to be that NIC's rail
 FULL_LEAF = 0.75  # of the usual number of hosts; an emptier leaf may have fewer uplinks by design
@@ -26,12 +29,13 @@ def judge_fabric(cabling: Cabling, inventory: Inventory | None) -> tuple[Note, .
         return (
             replace(unchecked("no adapter in the file has a known host's name", vital=True), check="hosts"),
         )
+    topology = Topology(inventory)
     checks = {
         "hosts": (_missing_cables(cabling, kinds), f"{len(cabling.by_host)} hosts, with no cable missing"),
         "host links": (_slow_host_links(cabling, cables, kinds), f"{len(cables)} at their full rate"),
         "switch links": (_slow_switch_links(cabling), "none is slower than its neighbours"),
-        "uplinks": (_missing_uplinks(cabling, inventory), f"none missing on {len(cabling.leaves)} leaves"),
-        "rails": (_miscabled(cabling, inventory), "no cable is on another NIC's leaf"),
+        "uplinks": (_missing_uplinks(cabling, topology), f"none missing on {len(cabling.leaves)} leaves"),
+        "rails": (_miscabled(cabling, topology), "no cable is on another NIC's leaf"),
     }
     return tuple(
         replace(note, check=name)
@@ -43,11 +47,7 @@ def judge_fabric(cabling: Cabling, inventory: Inventory | None) -> tuple[Note, .
 def _computes(cable: Cable, kinds: dict[str, Kind]) -> bool:
     """Not so for a device that the inventory leaves out, such as a storage NIC."""
     kind = kinds.get(cable.host or "")
-    return not (kind and kind.nics and cable.device) or _same_nic(cable.nic, kind) is not None
-
-
-def _same_nic(nic: str, kind: Kind) -> str | None:
-    return next((own for own in kind.nics if own.removesuffix(":1") == nic.removesuffix(":1")), None)
+    return not (kind and kind.nics and cable.device) or listed_as(cable.nic, kind.nics) is not None
 
 
 def _on_host(cable: Cable, cause: str, text: str, action: str) -> Note:
@@ -68,7 +68,7 @@ def _missing_cables(cabling: Cabling, kinds: dict[str, Kind]) -> Iterator[Note]:
     for host, own in labels.items():
         kind = kinds.get(host)
         if kind and kind.nics and all(cable.device for cable in cabling.by_host[host]):
-            lacks = set(kind.nics) - {_same_nic(nic, kind) for nic in own}
+            lacks = set(kind.nics) - {listed_as(nic, kind.nics) for nic in own}
         else:
             fuller = (design for design, count in designs.items() if design > own and count > designs[own])
             # With half of them or fewer, it is more likely another sort of machine.
@@ -121,12 +121,12 @@ def _slow_switch_links(cabling: Cabling) -> Iterator[Note]:
                 yield advice(f"{text}, under the {max(ends):g} Gb/s that is usual at one of its ends")
 
 
-def _missing_uplinks(cabling: Cabling, inventory: Inventory | None) -> Iterator[Note]:
+def _missing_uplinks(cabling: Cabling, topology: Topology) -> Iterator[Note]:
     far_ends = {cable.far_name for own in cabling.uplinks.values() for cable in own}
     if unlisted := far_ends - cabling.uplinks.keys():
         yield unchecked(f"the file is cut short: it lacks the ports of {min(unlisted)}", vital=True)
         return
-    designed = {leaf.name: leaf.uplinks or 0 for leaf in inventory.fabric.leaves} if inventory else {}
+    designed = {leaf.name: leaf.uplinks or 0 for leaf in topology.switches.values()}
     seen = {switch: len(cabling.uplinks.get(switch, ())) for switch in cabling.leaves}
     usual = commonest(seen.values())
     full = FULL_LEAF * median(len(cabling.adapters[switch]) for switch in seen)
@@ -143,16 +143,16 @@ def _missing_uplinks(cabling: Cabling, inventory: Inventory | None) -> Iterator[
             )
 
 
-def _miscabled(cabling: Cabling, inventory: Inventory | None) -> Iterator[Note]:
+def _miscabled(cabling: Cabling, topology: Topology) -> Iterator[Note]:
     for switch, cables in cabling.leaves.items():
         rail, count = Counter(cable.nic for cable in cables).most_common(1)[0]
         for cable in cables:
             host = cable.host or ""
-            leaf = inventory.leaf_of(host, cable.device) if inventory and cable.device else None
+            leaf = topology.leaf_of.get(Port(host, cable.device)) if cable.device else None
             where = f"is cabled to {switch} port {cable.port}"
             # An inventory may call its leaves by other names than the switches do.
-            if leaf and leaf.name != switch and leaf.name in cabling.adapters:
-                yield _on_host(cable, "miscabled", f"{where}, and the inventory says {leaf.name}", RECABLE)
+            if leaf and leaf != switch and leaf in cabling.adapters:
+                yield _on_host(cable, "miscabled", f"{where}, and the inventory says {leaf}", RECABLE)
             elif cable.nic != rail and count >= RAIL_SHARE * len(cables):
                 elsewhere = (own for own in cabling.by_host[host] if own.nic == rail and own.switch != switch)
                 if any(elsewhere):

@@ -7,7 +7,7 @@ from orchestrator.nodes.checks.notes import Note, Subject, advice, fault, ok, un
 from orchestrator.nodes.devices import Hop, Port, hops
 from orchestrator.nodes.facts import Node
 from orchestrator.nodes.nvidia import SAME_SWITCH, nearness
-from orchestrator.nodes.peers import natural
+from orchestrator.wording import natural
 
 BUSY_PERCENT = 50
 FULL_RATE = 0.99  # of the stated rate, which may be rounded

@@ -14,11 +14,12 @@ from orchestrator.errors import InputError, Stopped
 from orchestrator.launchers import launcher_for
 from orchestrator.nodes import saved
 from orchestrator.nodes.answers import Answers, hosts_by
-from orchestrator.nodes.cabling import Cable, read_cables, with_hosts
+from orchestrator.nodes.cabling import with_hosts
 from orchestrator.nodes.collect import ask
 from orchestrator.nodes.discover.slurm import survey_slurm
 from orchestrator.nodes.discover.survey import Gres, Survey
 from orchestrator.nodes.discover.writing import inventory_text
+from orchestrator.topology.ibnetdiscover import Cable, read_cables
 
 SECTIONS = ("system", "ports", "gpus", "topo", "programs", "guids")
 
@@ -48,7 +49,7 @@ class Request:
 
 def discover(request: Request) -> tuple[str, list[str]]:
     """The inventory's text, and messages for the user. Saved files alone reach out to nothing."""
-    cables = read_cables(request.ibnetdiscover) if request.ibnetdiscover else []
+    cables = read_cables(request.ibnetdiscover) if request.ibnetdiscover else ()
     topology = saved.read_topology_file(request.topology) if request.topology else None
     devices = _nic_names(request.nic_names)
     wanted = None if request.nodes is None else set(saved.hosts_in(request.nodes, "--nodes"))
@@ -103,7 +104,9 @@ def _over_ssh(request: Request, wanted: set[str] | None) -> Survey:
     return survey
 
 
-def _from_files(cables: list[Cable], topology: saved.Topology | None, wanted: set[str] | None) -> Survey:
+def _from_files(
+    cables: tuple[Cable, ...], topology: saved.Topology | None, wanted: set[str] | None
+) -> Survey:
     if topology:
         hosts = tuple(host for hosts in topology.leaves.values() for host in hosts)
     elif not (hosts := tuple(with_hosts(cables).by_host)):

@@ -9,12 +9,13 @@ from orchestrator.config.fields import squash
 from orchestrator.config.hardware import gpu_model, known_gpus
 from orchestrator.config.hostlist import fold
 from orchestrator.config.inventory import MAX_GPUS
-from orchestrator.nodes.answers import hosts_by, one_line
-from orchestrator.nodes.cabling import Cable
+from orchestrator.nodes.answers import hosts_by
 from orchestrator.nodes.discover.survey import Gres, Survey
 from orchestrator.nodes.facts import Node, like_nodes
 from orchestrator.nodes.pairing import pair
-from orchestrator.nodes.peers import Peers, commonest, natural
+from orchestrator.nodes.peers import Peers, commonest
+from orchestrator.topology.ibnetdiscover import Cable
+from orchestrator.wording import natural, one_line
 
 FEW = 50  # one node, or one in so many, that differs is likelier broken than built so
 

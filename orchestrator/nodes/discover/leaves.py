@@ -5,9 +5,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from orchestrator.nodes.answers import hosts_by
-from orchestrator.nodes.cabling import Cable, Cabling
-from orchestrator.nodes.peers import commonest, natural
+from orchestrator.nodes.peers import commonest
 from orchestrator.nodes.saved import Topology
+from orchestrator.topology.adapters import Cabling
+from orchestrator.topology.ibnetdiscover import Cable
+from orchestrator.wording import natural
 
 Nics = Mapping[str, tuple[str, ...]]  # each host of the inventory, with its `nics`
 

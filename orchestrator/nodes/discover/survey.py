@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from orchestrator.nodes.answers import Answers
-from orchestrator.nodes.cabling import Cabling
 from orchestrator.nodes.saved import Topology
+from orchestrator.topology.adapters import Cabling
 
 
 @dataclass(frozen=True)

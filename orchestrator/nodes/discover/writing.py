@@ -9,11 +9,11 @@ import yaml
 
 from orchestrator.config.hostlist import fold
 from orchestrator.config.inventory import Inventory
-from orchestrator.nodes.answers import one_line
 from orchestrator.nodes.discover import leaves
 from orchestrator.nodes.discover.builds import Entry, entries
 from orchestrator.nodes.discover.survey import Survey
 from orchestrator.nodes.facts import Node, like_nodes
+from orchestrator.wording import one_line
 
 
 def inventory_text(survey: Survey) -> str:

@@ -5,9 +5,11 @@ import re
 import sys
 from collections.abc import Iterator
 from io import BufferedReader, FileIO
+from itertools import chain
 from pathlib import Path
 from typing import Literal, Self, cast
 
+import webencodings
 from xopen import xopen
 
 from orchestrator.errors import InputError
@@ -16,6 +18,7 @@ Form = Literal["text", "tar", "zip", "binary"]
 BLOCK = 1 << 16
 MOST_EXPANSION = 500
 _START = 1024
+_LONGEST_LINE = 1 << 20
 _ANY_EXPANSION_BYTES = 32 * 2**20
 _CONTROL = re.compile(rb"[\x01-\x06\x0e-\x1a\x1c-\x1f]")
 
@@ -68,6 +71,23 @@ class Content:
                     f"{self.name}: expands past the limit of {MOST_EXPANSION} times its size. Unpack it yourself."
                 )
             yield chunk
+
+    def text(self, start: bytes, at_least: int) -> Iterator[str]:
+        """The text, from `start` on, in pieces that end where a line does. Raises EOFError as `chunks` does."""
+        decoder = webencodings.IncrementalDecoder(webencodings.UTF8)
+        rest = ""
+        try:
+            for chunk in chain([start], self.chunks()):
+                rest += decoder.decode(chunk).replace("\0", "")
+                end = rest.rfind("\n") + 1 if len(rest) < at_least + _LONGEST_LINE else len(rest)
+                if end > at_least:
+                    yield rest[:end]
+                    rest = rest[end:]
+        except EOFError:
+            yield rest
+            raise
+        if rest:
+            yield rest
 
     def _read(self) -> bytes:
         try:

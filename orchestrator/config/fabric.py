@@ -1,0 +1,73 @@
+"""The inventory's `fabric`: a map of the network, written by hand or saved from the InfiniBand tools."""
+
+from collections.abc import Iterator
+from graphlib import CycleError, TopologicalSorter
+from typing import Annotated
+
+from pydantic import Field
+
+from orchestrator.config.document import Place
+from orchestrator.config.fields import Axis, Line, Section, Switch
+from orchestrator.config.leaves import Leaves
+
+ServiceLevel = Annotated[int, Field(ge=0, le=15)]
+File = Annotated[Line, Field(min_length=1)]
+FILE_KEYS = ("ibnetdiscover", "routes")
+
+
+class ServiceLevels(Section):
+    """The site's InfiniBand service levels with and without adaptive routing."""
+
+    adaptive: ServiceLevel
+    static: ServiceLevel
+
+
+class UpperSwitch(Section):
+    """A spine or a core. One entry may stand for all the spines of a pod."""
+
+    name: Line
+    children: Axis[Line]
+    """The leaves or switches right below it."""
+
+
+class Fabric(Section):
+    adaptive_routing: Switch | None = None
+    """What the design calls for."""
+    service_levels: ServiceLevels | None = None
+    leaves: Leaves = ()
+    switches: tuple[UpperSwitch, ...] = ()
+    """The switches above `leaves`."""
+    ibnetdiscover: File | None = None
+    """The saved output of ibnetdiscover. It takes the place of `leaves` and `switches`."""
+    routes: File | None = None
+    """The switches' forwarding tables, as dump_fts, ibroute, OpenSM or ibdiagnet saved them."""
+
+    @property
+    def files(self) -> dict[str, str]:
+        """The keys that name a file, with their paths."""
+        return {key: path for key in FILE_KEYS if (path := getattr(self, key))}
+
+    def mistakes(self) -> Iterator[tuple[Place, str]]:
+        if self.ibnetdiscover:
+            for key in ("leaves", "switches"):
+                if getattr(self, key):
+                    yield (key,), "`ibnetdiscover` takes its place. Keep one of the two"
+        else:
+            for key in self.files:
+                yield (key,), "needs `ibnetdiscover` beside it, which says where each cable leads"
+            yield from self._switch_mistakes()
+
+    def _switch_mistakes(self) -> Iterator[tuple[Place, str]]:
+        names = {leaf.name for leaf in self.leaves}
+        for index, switch in enumerate(self.switches):
+            if switch.name in names:
+                yield ("switches", index, "name"), "already used. Give each switch its own name"
+            names.add(switch.name)
+        for index, switch in enumerate(self.switches):
+            if unknown := [child for child in switch.children if child not in names]:
+                message = f"{', '.join(unknown)} not among `leaves` or `switches`. List names, as in [a, b]"
+                yield ("switches", index, "children"), message
+        try:
+            TopologicalSorter({switch.name: switch.children for switch in self.switches}).prepare()
+        except CycleError as error:
+            yield ("switches",), f"{error.args[1][0]} is below itself. List only the children of each switch"

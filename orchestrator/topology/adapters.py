@@ -1,0 +1,70 @@
+"""Whose adapter is at the far end of each cable."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from orchestrator.topology.ibnetdiscover import Cable
+
+Owners = dict[int, tuple[str, str]]  # a host and its NIC, by the GUID of the adapter's port
+# What rdma-ndd and OFED put into an adapter's description. "HCA-1" is a label, and names no device.
+_DESCRIPTION = re.compile(r"([A-Za-z0-9_][\w.-]{0,252}) (HCA-\d+|[a-z][a-z_]{0,20}\d\w{0,20})", re.ASCII)
+
+
+@dataclass(frozen=True)
+class Cabling:
+    by_host: dict[str, list[Cable]]
+    uplinks: dict[str, list[Cable]]  # by switch: its cables to other switches
+    adapters: dict[str, list[Cable]]  # by switch: its other cables, whether or not we know their hosts
+
+    @property
+    def leaves(self) -> dict[str, list[Cable]]:
+        """The switches that carry known hosts, with the cables to those."""
+        known = {
+            switch: [cable for cable in cables if cable.host] for switch, cables in self.adapters.items()
+        }
+        return {switch: cables for switch, cables in known.items() if cables}
+
+
+def with_owners(
+    cables: Sequence[Cable], hosts: Iterable[str] | None, by_guid: Owners, devices: Mapping[str, str]
+) -> Cabling:
+    """Finds each adapter's host and device: by its GUID where that is known, or else by its description.
+
+    Only `hosts` count, if given. `devices` translates labels such as HCA-1.
+    """
+    owners = _described([cable for cable in cables if not cable.to_switch], hosts, devices) | by_guid
+    cabling = Cabling({}, {}, {})
+    for cable in cables:
+        if not cable.to_switch and (owner := owners.get(cable.far_guid)):
+            cable = cable._replace(host=owner[0], nic=owner[1])
+            cabling.by_host.setdefault(owner[0], []).append(cable)
+        (cabling.uplinks if cable.to_switch else cabling.adapters).setdefault(cable.switch, []).append(cable)
+    return cabling
+
+
+def listed_as(nic: str, nics: Iterable[str]) -> str | None:
+    """The inventory's name for a device. A first port may be written with its number, or without."""
+    return next((own for own in nics if own.removesuffix(":1") == nic.removesuffix(":1")), None)
+
+
+def _described(adapters: list[Cable], hosts: Iterable[str] | None, devices: Mapping[str, str]) -> Owners:
+    matches = [(cable, match) for cable in adapters if (match := _DESCRIPTION.fullmatch(cable.far_name))]
+    # Fresh installs share a name such as localhost, which then tells nothing.
+    count = Counter((cable.far_name, cable.far_port) for cable, _ in matches)
+    second_ports = {cable.far_name for cable, _ in matches if cable.far_port > 1}
+    wanted = defaultdict(list)
+    for host in hosts or ():
+        wanted[_short(host)].append(host)
+    owners = {}
+    for cable, match in matches:
+        same = [match[1]] if hosts is None else wanted[_short(match[1])]
+        if len(same) == 1 and count[cable.far_name, cable.far_port] == 1 and _short(match[1]) != "localhost":
+            port = f":{cable.far_port}" if cable.far_name in second_ports else ""
+            owners[cable.far_guid] = same[0], devices.get(match[2], match[2]) + port
+    return owners
+
+
+def _short(host: str) -> str:
+    return host.partition(".")[0].lower()
