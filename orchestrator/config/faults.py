@@ -37,6 +37,8 @@ KEYS = {
     "socket-fallback": Keys((), ("host",)),
     "non-mpi-build": Keys(),
 }
+# Faults that only `fabric.ibnetdiscover` has a place for. Their first key tells them from those above.
+WIRED_KEYS = {"slow-switch": Keys(("switch",), ("share",)), "bad-uplink": Keys(("cable",), ("share", "way"))}
 COMMON_KEYS = ("cause", "from_round", "until_round", "presence")
 
 
@@ -48,12 +50,16 @@ class Fault(Section):
     nic: Line | None = None
     gpu: Annotated[int, Field(ge=0)] | None = None
     leaf: Line | None = None
+    switch: Line | None = None
+    """A spine or a core."""
+    cable: tuple[Line, Line] | None = None
+    """Its two ends, each as switch:port."""
     share: Annotated[float, Field(ge=0, lt=1)] = 0.25
     """What is left of the healthy rate. For acs-iommu, 0 makes transfers fail."""
     chance: Annotated[float, Field(gt=0, le=1)] = 0.25
     """How often a measurement meets the flap."""
     way: Annotated[Literal["send", "receive"], BeforeValidator(one_of("send", "receive"))] | None = None
-    """The one direction in which the link is slow."""
+    """The one direction in which the link is slow. Of a cable, as its first end sees it."""
     uplink: Annotated[int, Field(ge=0)] = 0
     from_nodes: Count | None = None
     """The smallest job that the routing fault slows."""
@@ -64,15 +70,20 @@ class Fault(Section):
     presence: Annotated[float, Field(gt=0, le=1)] = 1
     """The chance, drawn for each round, that it is present."""
 
-    def mistakes(self, inventory: "Inventory", leaf: Leaf | None) -> Iterator[tuple[str, str]]:
+    def mistakes(self, inventory: "Inventory", leaf: Leaf | None, wired: bool) -> Iterator[tuple[str, str]]:
         """Each key that is wrong for this cause or this inventory, and the way out."""
         needed, optional = KEYS[self.cause]
         given = {key for key in self.model_fields_set if getattr(self, key) is not None}
+        if (keys := WIRED_KEYS.get(self.cause)) and keys.needed[0] in given:
+            needed, optional = keys
+            if not wired:
+                yield needed[0], "needs `fabric.ibnetdiscover`, and no `launcher.leaves`. Or name a `leaf`"
         for key in needed:
             if key not in given:
                 yield key, f"missing. {self.cause} needs this key"
         for key in sorted(given - {*COMMON_KEYS, *needed, *optional}):
-            yield key, f"means nothing for {self.cause}. Remove it"
+            beside = f" with `{needed[0]}`" if keys else ""
+            yield key, f"means nothing for {self.cause}{beside}. Remove it"
         if self.share == 0 and self.cause != "acs-iommu":
             yield "share", "must be above 0. For a dead NIC, use `cause: link-down`"
         if self.until_round and self.until_round < self.from_round:

@@ -4,9 +4,10 @@ import difflib
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, wraps
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
+from weakref import WeakKeyDictionary
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
@@ -29,6 +30,7 @@ from orchestrator.config.leaves import Leaves, Nics, hosts_up_to
 from orchestrator.model import EngineName
 
 MAX_GPUS = 72
+Built = TypeVar("Built")
 Mistake = tuple[tuple[str | int, ...], str]
 
 
@@ -206,13 +208,16 @@ class Inventory(Section):
         yield from self._leaf_mistakes("launcher", setup.leaves or ())
         leaves = {leaf.name: leaf for leaf in setup.true_leaves(self.fabric.leaves)}
         unknown = f"not among `{'fabric' if setup.leaves is None else 'launcher'}.leaves`"
+        wired = setup.is_wired(self.fabric)  # the simulator then checks the names, once it has read the file
+        if setup.rerouted and not (wired and self.fabric.routes):
+            yield ("launcher", "rerouted"), "needs `fabric.routes`, and no `launcher.leaves`. Remove it"
         for index, name in enumerate(setup.busy_leaves):
-            if name not in leaves:
+            if name not in leaves and not wired:
                 yield ("launcher", "busy_leaves", index), unknown
         for index, fault in enumerate(setup.faults):
-            if fault.leaf is not None and fault.leaf not in leaves:
+            if fault.leaf is not None and fault.leaf not in leaves and not wired:
                 yield ("launcher", "faults", index, "leaf"), unknown
-            for key, message in fault.mistakes(self, leaves.get(fault.leaf or "")):
+            for key, message in fault.mistakes(self, leaves.get(fault.leaf or ""), wired):
                 yield ("launcher", "faults", index, key), message
 
     def _node_mistakes(self) -> Iterator[Mistake]:
@@ -252,6 +257,21 @@ class Inventory(Section):
         for index, (host, nic, first) in clashes.items():
             message = f"{host} {nic or 'NIC'} is already on {leaves[first].name}. A NIC has one leaf"
             yield (section, "leaves", index, "hosts"), message
+
+
+def once_per_inventory(build: Callable[[Inventory], Built]) -> Callable[[Inventory], Built]:
+    """An inventory cannot be a key. Its kinds belong to it alone, and last as long as it does."""
+    kept: WeakKeyDictionary[Kind, Built] = WeakKeyDictionary()
+
+    @wraps(build)
+    def build_or_recall(inventory: Inventory) -> Built:
+        if not inventory.kinds:
+            return build(inventory)
+        if inventory.kinds[0] not in kept:
+            kept[inventory.kinds[0]] = build(inventory)
+        return kept[inventory.kinds[0]]
+
+    return build_or_recall
 
 
 def _likely_models(name: str) -> str:

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
+from orchestrator.config.fabric import Fabric
 from orchestrator.config.faults import Fault
 from orchestrator.config.fields import Line, Section, Several, Switch, Text, one_of, schema_of
 from orchestrator.config.leaves import Leaves
@@ -115,7 +116,13 @@ class Simulate(AnyLauncher):
     """Leaves on which other jobs load the same few uplinks in every round."""
     leaves: Leaves | None = None
     """The true cabling, where `fabric.leaves` is wrong or missing."""
+    rerouted: Annotated[float, Field(ge=0, le=1)] = 0
+    """The share of the NICs to which the true routes are not those of `fabric.routes`."""
     faults: tuple[Fault, ...] = ()
+
+    def is_wired(self, fabric: Fabric) -> bool:
+        """The true cabling is that of `fabric.ibnetdiscover`."""
+        return self.leaves is None and fabric.ibnetdiscover is not None
 
     def true_leaves(self, mapped: Leaves) -> Leaves:
         return mapped if self.leaves is None else self.leaves

@@ -10,6 +10,7 @@ from orchestrator.config.inventory import Inventory
 from orchestrator.config.suite import Suite
 from orchestrator.engines.choice import likely_engine
 from orchestrator.plan.sweep import Sweep
+from orchestrator.simulator.subnet import subnet_of
 from orchestrator.store import Run, Setup
 from orchestrator.topology import Topology
 
@@ -28,6 +29,7 @@ def create(
         Sweep(inventory, suite, engine)
     else:
         Topology(inventory)
+    subnet_of(inventory)  # and a simulated fault on a part that is not there
     now = datetime.now().astimezone()
     setup = Setup(
         kind="run" if suite else "hunt",

@@ -2,6 +2,7 @@
 
 import random
 import zlib
+from typing import NamedTuple
 
 from orchestrator.config.inventory import Inventory
 from orchestrator.config.launcher import Simulate
@@ -9,6 +10,14 @@ from orchestrator.config.leaves import Leaf
 from orchestrator.simulator.job import UNNAMED_NIC
 
 Port = tuple[str, str]  # a host and its NIC
+
+
+class Link(NamedTuple):
+    """One direction of a port, of a cable between switches or, with `part` None, of a bundle of them."""
+
+    place: str
+    part: str | int | None
+    outward: bool
 
 
 class Cabling:

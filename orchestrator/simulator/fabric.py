@@ -9,22 +9,16 @@ from orchestrator.config.hardware import nic_gbs
 from orchestrator.config.inventory import Inventory
 from orchestrator.config.launcher import Simulate
 from orchestrator.config.leaves import Leaf
-from orchestrator.simulator.cabling import Cabling, Port
+from orchestrator.simulator.cabling import Cabling, Link, Port
 from orchestrator.simulator.conditions import Conditions
 from orchestrator.simulator.faults import Faults, share
 from orchestrator.simulator.job import Job
+from orchestrator.simulator.subnet import subnet_of
+from orchestrator.simulator.switches import Cables
 
 DEFAULT_NIC_GBPS = 200
 WITHOUT_GDR = 0.42  # of a port's rate, when data is staged in host memory
 ALLTOALL_PEERS = 6  # an alltoall is sampled at this many distances
-
-
-class Link(NamedTuple):
-    """One direction of a port, of an uplink or, with `part` None, of all a leaf's uplinks."""
-
-    place: str
-    part: str | int | None
-    outward: bool
 
 
 class Flow(NamedTuple):
@@ -57,6 +51,8 @@ class Fabric:
         self._health = share(faults.at("slow-network"))
         self._capacity: dict[Link, float] = {}
         self._load: dict[Link, float] = defaultdict(float)
+        self._subnet = subnet_of(inventory)
+        self._cables = self._subnet and Cables(self._subnet, faults, conditions, self._capacity, self._load)
         self._leaves_crossed: set[str] = set()
         self._flows = {job.id: list(self._flows_of(job)) for job in jobs if job.networked}
         for flows in self._flows.values():
@@ -84,7 +80,7 @@ class Fabric:
         return [nic for nic in rails if not self._faults.on_nic("link-down", host, nic)]
 
     def _flow_rate(self, flow: Flow) -> float:
-        pooled = flow.adaptive or not self._uplinks_apart
+        pooled = flow.adaptive or not (self._uplinks_apart or self._subnet)
         links = flow.links if pooled else [link for link in flow.links if link.part is not None]
         rate = min(self._capacity[link] / max(self._load[link], 1) for link in links)
         return rate * self._conditions.climate.between_leaves if flow.crosses_leaves else rate
@@ -104,19 +100,26 @@ class Fabric:
                     yield Flow(path, 1 / len(steps), adaptive)
 
     def _path(self, source: Port, target: Port, adaptive: bool) -> tuple[Link, ...]:
-        up, down = self._cabling.leaf_of.get(source), self._cabling.leaf_of.get(target)
+        up, down = self._leaf_of(source), self._leaf_of(target)
         links = [self._port(*source, up, True), self._port(*target, down, False)]
-        if up and down and up is not down:
+        if up and down and up != down:
             static = None if adaptive else target
-            links += self._uplinks(up, static, source[0], True) + self._uplinks(
-                down, static, target[0], False
-            )
+            if self._cables:
+                links += self._cables.links(up, down, static, self._port_gbs(source[0]))
+            else:
+                for port, outward in ((source, True), (target, False)):
+                    links += self._uplinks(self._cabling.leaf_of[port], static, port[0], outward)
         return tuple(links)
 
-    def _port(self, host: str, nic: str, leaf: Leaf | None, outward: bool) -> Link:
+    def _leaf_of(self, port: Port) -> str | None:
+        if self._subnet:
+            return cable.switch if (cable := self._subnet.adapters.get(port)) else None
+        return leaf.name if (leaf := self._cabling.leaf_of.get(port)) else None
+
+    def _port(self, host: str, nic: str, leaf: str | None, outward: bool) -> Link:
         link = Link(host, nic, outward)
         if link not in self._capacity:
-            switch = self._faults.at("slow-switch", leaf.name) if leaf else []
+            switch = self._faults.at("slow-switch", leaf) if leaf else []
             own = self._faults.on_nic("slow-link", host, nic, "send" if outward else "receive")
             quality = 1 - self._conditions.climate.port_spread * (self._cabling.hash(nic, host) % 1000) / 1000
             self._capacity[link] = self._port_gbs(host) * min(share([own, *switch]), self._health) * quality

@@ -16,14 +16,19 @@ class Faults:
         for index, fault in enumerate(setup.faults):
             due = fault.from_round <= round_number <= (fault.until_round or round_number)
             if due and random.Random(f"{setup.seed} fault {index} {round_number}").random() < fault.presence:
-                self._by_place.setdefault((fault.cause, fault.host or fault.leaf), []).append(fault)
+                self._by_place.setdefault((fault.cause, fault.host or fault.leaf or fault.switch), []).append(
+                    fault
+                )
         self._causes = {cause for cause, _ in self._by_place}
 
     def at(self, cause: str, place: str | None = None) -> list[Fault]:
-        """At a host or a leaf, or everywhere."""
+        """At a host or a switch, or everywhere."""
         if cause not in self._causes:
             return []
         return self._by_place.get((cause, place)) or self._by_place.get((cause, None), [])
+
+    def everywhere(self, cause: str) -> list[Fault]:
+        return [fault for (own, _), faults in self._by_place.items() if own == cause for fault in faults]
 
     def on_nic(self, cause: str, host: str, nic: str, way: str | None = None) -> Fault | None:
         for fault in self.at(cause, host):

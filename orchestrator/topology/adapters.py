@@ -2,10 +2,13 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
-from orchestrator.topology.ibnetdiscover import Cable
+from orchestrator.config.inventory import Inventory
+from orchestrator.topology.components import Port
+from orchestrator.topology.ibnetdiscover import Cable, read_cables
 
 Owners = dict[int, tuple[str, str]]  # a host and its NIC, by the GUID of the adapter's port
 # What rdma-ndd and OFED put into an adapter's description. "HCA-1" is a label, and names no device.
@@ -42,6 +45,23 @@ def with_owners(
             cabling.by_host.setdefault(owner[0], []).append(cable)
         (cabling.uplinks if cable.to_switch else cabling.adapters).setdefault(cable.switch, []).append(cable)
     return cabling
+
+
+def cabling_of(inventory: Inventory) -> Cabling:
+    """Of an inventory with `fabric.ibnetdiscover`."""
+    return with_owners(read_cables(Path(inventory.fabric.files["ibnetdiscover"])), inventory.hosts, {}, {})
+
+
+def adapters_of(inventory: Inventory, cabling: Cabling) -> Iterator[tuple[Port, Cable]]:
+    """The cable of each NIC that the inventory names, in the inventory's order."""
+    for host, kind in inventory.kinds_by_host.items():
+        own = cabling.by_host.get(host, [])
+        named = {listed_as(cable.nic, kind.nics): cable for cable in own}
+        nics: Sequence[str | None] = kind.nics or (None,)
+        if len(own) == len(nics) == 1 and not (kind.nics and own[0].device):
+            yield Port(host, nics[0]), own[0]
+        else:
+            yield from ((Port(host, nic), named[nic]) for nic in kind.nics if nic in named)
 
 
 def listed_as(nic: str, nics: Iterable[str]) -> str | None:

@@ -1,14 +1,14 @@
 """The fabric's saved files, joined to the inventory's nodes."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from orchestrator.config.inventory import Inventory
+from orchestrator.config.inventory import Inventory, once_per_inventory
 from orchestrator.errors import InputError
-from orchestrator.topology.adapters import Cabling, listed_as, with_owners
+from orchestrator.topology.adapters import Cabling, adapters_of, cabling_of
 from orchestrator.topology.components import Port
 from orchestrator.topology.ibnetdiscover import Cable, SwitchPort, read_cables
 
@@ -34,6 +34,7 @@ class Wiring:
     routes: "Routes | None" = None
 
 
+@once_per_inventory
 def wiring_of(inventory: Inventory) -> Wiring:
     """Raises InputError for files that are cut short, or that disagree."""
     fabric = inventory.fabric
@@ -41,7 +42,7 @@ def wiring_of(inventory: Inventory) -> Wiring:
         return Wiring()
     path = Path(fabric.ibnetdiscover)
     cables = read_cables(path)
-    cabling = with_owners(cables, inventory.hosts, {}, {})
+    cabling = cabling_of(inventory)
     adapters = dict(adapters_of(inventory, cabling))
     wiring = Wiring(
         cables={cable.near: cable for cable in cables},
@@ -60,18 +61,6 @@ def wiring_of(inventory: Inventory) -> Wiring:
 
         wiring.routes = Routes(Path(fabric.routes), wiring.cables, adapters)
     return wiring
-
-
-def adapters_of(inventory: Inventory, cabling: Cabling) -> Iterator[tuple[Port, Cable]]:
-    """The cable of each NIC that the inventory names, in the inventory's order."""
-    for host, kind in inventory.kinds_by_host.items():
-        own = cabling.by_host.get(host, [])
-        named = {listed_as(cable.nic, kind.nics): cable for cable in own}
-        nics: Sequence[str | None] = kind.nics or (None,)
-        if len(own) == len(nics) == 1 and not (kind.nics and own[0].device):
-            yield Port(host, nics[0]), own[0]
-        else:
-            yield from ((Port(host, nic), named[nic]) for nic in kind.nics if nic in named)
 
 
 def _leaves(cabling: Cabling, adapters: Mapping[Port, Cable]) -> dict[str, list[Port]]:

@@ -1,6 +1,10 @@
 """Hunts on the simulator, in this process and without files. The accuracy benchmark uses it too."""
 
+import atexit
+import shutil
+import tempfile
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from orchestrator.analysis.measurements import Origin
@@ -12,6 +16,7 @@ from orchestrator.hunt import Hunt
 from orchestrator.logs.text import TextReader
 from orchestrator.model import Verdict
 from orchestrator.results import prove
+from orchestrator.simulator.fat_tree import FatTree
 from orchestrator.simulator.play import play_round
 
 
@@ -21,7 +26,6 @@ def host(number):
 
 def cluster(nodes=16, nics=2, per_leaf=4, rails=True, uplinks="all", faults=(), **more):
     """`per_leaf` 0 leaves the map out. `more` holds keys of the simulator or the nodes, and `adaptive_routing`."""
-    simulator = {key: more.pop(key) for key in list(more) if key in Simulate.model_fields}
     hosts, names = [host(number) for number in range(1, nodes + 1)], [f"mlx5_{nic}" for nic in range(nics)]
     leaves = [
         {
@@ -33,10 +37,37 @@ def cluster(nodes=16, nics=2, per_leaf=4, rails=True, uplinks="all", faults=(), 
         for start in (range(0, nodes, per_leaf) if per_leaf else ())
         for rail, own in enumerate([[name] for name in names] if rails and names else [names])
     ]
+    return _inventory(hosts, names, {"leaves": leaves}, faults, more)
+
+
+def fat_tree(nodes=16, nics=2, per_leaf=4, spines=2, tables=True, faults=(), **more):
+    """An inventory with `ibnetdiscover` and, unless `tables` is off, `routes`.
+
+    `more` is as for `cluster`, and also holds fields of `FatTree`: `rails`, `uplinks`, `missing`, `balanced`, and for
+    three tiers `units_per_pod` and `cores`. `rerouted=1` makes the tables stale. `seed` is the simulator's alone.
+    """
+    hosts, names = tuple(map(host, range(1, nodes + 1))), tuple(f"mlx5_{nic}" for nic in range(nics))
+    shape = {key: more.pop(key) for key in list(more) if key in FatTree.__annotations__ and key != "seed"}
+    tree = FatTree(hosts, names, per_leaf, spines, **shape)
+    files = {key: path for key, path in _files_of(tree).items() if tables or key != "routes"}
+    return _inventory(
+        hosts, names, files, faults, {"routes": "balanced" if tree.balanced else "hashed"} | more
+    )
+
+
+@cache
+def _files_of(tree):
+    folder = Path(tempfile.mkdtemp(prefix="fat-tree-"))
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return tree.write(folder)
+
+
+def _inventory(hosts, nics, fabric, faults, more):
+    simulator = {key: more.pop(key) for key in list(more) if key in Simulate.model_fields}
     inventory = Inventory.model_validate({
         "launcher": {"kind": "simulate", "faults": list(faults)} | simulator,
-        "fabric": {"adaptive_routing": more.pop("adaptive_routing", True), "leaves": leaves},
-        "nodes": [{"hosts": hosts, "gpu": "H100-SXM", "gpus": 8, "nics": names, "nic_gbps": 400} | more],
+        "fabric": {"adaptive_routing": more.pop("adaptive_routing", True)} | fabric,
+        "nodes": [{"hosts": hosts, "gpu": "H100-SXM", "gpus": 8, "nics": nics, "nic_gbps": 400} | more],
     })  # fmt: skip
     assert not list(inventory.mistakes())
     return inventory
@@ -71,13 +102,14 @@ class Hunted:
 
 
 def vars_of(finding):
-    return {key: getattr(finding, key) for key in ("cause", "host", "nic", "gpu", "leaf")}
+    return {key: getattr(finding, key) for key in ("cause", "host", "nic", "gpu", "leaf", "switch", "cable")}
 
 
 def place(fault):
     """A planted fault or a finding, as far as a hunt is to name it."""
     gpu = fault.get("gpu") if fault["cause"] == "slow-nvlink" else None
-    return fault["cause"], fault.get("host"), fault.get("nic"), gpu, fault.get("leaf")
+    in_fabric = tuple(sorted(fault.get("cable") or ())) or fault.get("switch") or fault.get("leaf")
+    return fault["cause"], fault.get("host"), fault.get("nic"), gpu, in_fabric
 
 
 def hunt_of(inventory, results=(), engine="nccl-tests", quick=False):
