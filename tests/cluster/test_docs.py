@@ -83,6 +83,9 @@ def test_commands_and_examples(lab, home, tmp_path, page):
 def test_yaml_examples_load(tmp_path):
     examples = [text for page in PAGES for text in blocks(page, "yaml")]
     assert len(examples) > 5
+    (tmp_path / "fabric").mkdir()
+    for name in ("ibnetdiscover.txt", "dump_fts.txt"):
+        (tmp_path / "fabric" / name).touch()
     for text in examples:
         keys = yaml.load(text, yaml.BaseLoader)
         is_suite = "collectives" in keys
