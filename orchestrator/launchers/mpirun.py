@@ -4,21 +4,22 @@ import os
 import re
 import shlex
 from collections.abc import Sequence
+from contextlib import closing
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from orchestrator.config.inventory import Inventory
 from orchestrator.config.launcher import Mpirun
 from orchestrator.errors import InputError
 from orchestrator.launchers.base import Launch, Process, Replies, bash_script
+from orchestrator.launchers.ssh.fanout import Fanout
+from orchestrator.launchers.ssh.head import Head, connect
 from orchestrator.launchers.ssh.refusals import way_out
-from orchestrator.launchers.supervised import SupervisedLauncher
+from orchestrator.launchers.ssh.routes import Routes
+from orchestrator.launchers.ssh.target import resolve
+from orchestrator.launchers.ssh.visit import Errand
+from orchestrator.launchers.supervised import LOADER, SupervisedLauncher
 from orchestrator.model import Step
-
-if TYPE_CHECKING:  # paramiko is slow to import, and launching from the head node does not need it
-    from orchestrator.launchers.ssh.dialer import Dialer
-    from orchestrator.launchers.ssh.head import Head
 
 LOG_TAIL = 2**20
 # Written by supervise.sh.
@@ -31,6 +32,7 @@ class MpirunLauncher(SupervisedLauncher):
         assert isinstance(inventory.launcher, Mpirun)
         self._head_name = inventory.launcher.head
         self.where = self._head_name or self.where
+        self._routes = Routes()
 
     def start(self, launch: Launch, interactive: bool = False) -> Process:
         return _Watched(super().start(launch, interactive), launch.log, self.where)
@@ -49,22 +51,20 @@ class MpirunLauncher(SupervisedLauncher):
         return bash_script(f"ssh {shlex.quote(self._head_name)} bash -l <<'ON_HEAD'", f"{script}ON_HEAD")
 
     def shell(self, hosts: Sequence[str], script: str, timeout_s: float) -> Replies:
-        from orchestrator.launchers.ssh.fanout import Fanout
-        from orchestrator.launchers.ssh.visit import Errand
-
         head = self._head if self._head_name else None
         login_shell = bool(self._section.setup)  # which is what defines `module`
-        errand = Errand(self._after_setup(script), timeout_s, login_shell, self._dialer, head)
-        return Fanout(errand, self.checkpoint).run(hosts)
+        with closing(Routes()) as routes:
+            errand = Errand(self._after_setup(script), timeout_s, login_shell, routes, head)
+            return Fanout(errand, self.checkpoint).run(hosts)
 
     def require_service(self) -> None:
         if "_head" in vars(self):
             self._head.require_steady()
 
     def close(self) -> None:
-        for name in ("_head", "_dialer"):
-            if opened := vars(self).pop(name, None):
-                opened.close()
+        if head := vars(self).pop("_head", None):
+            head.close()
+        self._routes.close()
 
     def _command(self, launch: Launch) -> tuple[list[str], str]:
         way = self._mpi.family.across
@@ -83,21 +83,12 @@ class MpirunLauncher(SupervisedLauncher):
     def _spawn(self, script: str, log: Path) -> Process:
         if not self._head_name:
             return super()._spawn(script, log)
-        from orchestrator.launchers.ssh.head import RemoteBash
-
-        return RemoteBash(self._head, script, log)
-
-    @cached_property
-    def _dialer(self) -> "Dialer":
-        from orchestrator.launchers.ssh.dialer import Dialer
-
-        return Dialer()
+        data = script.encode(errors="surrogateescape") + b"\0"
+        return self._head.start(["bash", "-lc", LOADER], data, log.open("ab", 0))
 
     @cached_property
-    def _head(self) -> "Head":
-        from orchestrator.launchers.ssh.head import Head
-
-        return Head(self.where, self._dialer)
+    def _head(self) -> Head:
+        return connect(self.where, self._routes.command(resolve(self.where)), self.checkpoint)
 
 
 class _Watched:

@@ -12,13 +12,15 @@ from tests.cluster.harness import running_lab, wait_until
 from tests.cluster.launching import Driver, python_with, rank_hosts, settings_seen
 
 # Port 2222 is a second sshd on node01, on its loopback alone: with certificates, and tight limits.
+# Port 2223 is a third, which wants a second factor: a key that ssh is given only by hand.
+# Port 2224 is a jump host that runs no commands, and takes few logins at once.
 SSH_CONFIG = """
 Host behind-*
   HostName 127.0.0.1
   Port 2222
   HostKeyAlias inner.lab
   UserKnownHostsFile {keys}/authority_hosts
-Host behind-one behind-command
+Host behind-one behind-command behind-guard
   IdentityFile {keys}/own
 Host behind-one
   ProxyJump node01
@@ -28,6 +30,37 @@ Host behind-two
   CertificateFile {keys}/certificate
 Host behind-command
   ProxyCommand ssh -W %h:%p node01
+Host behind-guard
+  ProxyJump guarded
+Host guarded
+  HostName node01
+  Port 2223
+  HostKeyAlias node01
+  IdentityFile {keys}/own
+  ControlMaster auto
+  ControlPath /run/lab/master-%C
+  RequestTTY force
+  RemoteCommand tmux attach
+Host bastion
+  HostName node01
+  Port 2224
+  HostKeyAlias node01
+  IdentityFile {keys}/own
+Host via-nowhere
+  HostName node02
+  Port 9
+Host via-*
+  ProxyJump bastion
+  HostName node02
+Host changed revoked lax
+  HostName node02
+  HostKeyAlias other.lab
+Host changed lax
+  UserKnownHostsFile {keys}/changed_hosts
+Host lax
+  StrictHostKeyChecking no
+Host revoked
+  UserKnownHostsFile {keys}/revoked_hosts
 Host stranger
   HostName node01
   UserKnownHostsFile {keys}/empty
@@ -73,8 +106,18 @@ def lab():
             "AuthorizedKeysFile": keys / "own.pub", "TrustedUserCAKeys": keys / "authority.pub",
             "ListenAddress": "127.0.0.1:2222", "StrictModes": "no", "MaxSessions": 2, "MaxStartups": "2:50:4",
         }  # fmt: skip
-        options = [f"-o{name}={value}" for name, value in settings.items()]
-        cluster.on("node01", "/usr/sbin/sshd", "-f", "/dev/null", *options).check_returncode()
+        host_key = (cluster.folder / "host_key.pub").read_text()
+        (keys / "changed_hosts").write_text(f"other.lab {(keys / 'signed.pub').read_text()}")
+        (keys / "revoked_hosts").write_text(f"other.lab {host_key}@revoked * {host_key}")
+        guarded = {
+            "HostKey": cluster.folder / "host_key", "PidFile": "none", "Port": 2223, "StrictModes": "no",
+            "AuthorizedKeysFile": f"{keys}/own.pub {keys}/signed.pub", "MaxSessions": 2,
+            "AuthenticationMethods": "publickey,publickey",
+        }  # fmt: skip
+        bastion = guarded | {"Port": 2224, "AuthenticationMethods": "any", "MaxSessions": 0, "MaxStartups": 1}
+        for server in (settings, guarded, bastion):
+            options = [f"-o{name}={value}" for name, value in server.items()]
+            cluster.on("node01", "/usr/sbin/sshd", "-f", "/dev/null", *options).check_returncode()
         yield cluster
 
 
@@ -94,6 +137,20 @@ def cut_off(lab, node):
         yield
     finally:
         lab.on(node, "/usr/sbin/nft", "flush", "ruleset").check_returncode()
+
+
+@contextmanager
+def logged_in_by_hand(lab):
+    """The user's master connection to the head that wants a second factor."""
+    second = lab.folder / "home/.ssh/signed"
+    lab.run(
+        "sh", "-c", 'ssh -fN -oRemoteCommand=none -i "$0" guarded >/dev/null 2>&1', second
+    ).check_returncode()
+    try:
+        yield
+    finally:
+        still_there = lab.run("ssh", "-Oexit", "guarded")
+    assert still_there.returncode == 0
 
 
 def hanging(driver):
@@ -138,15 +195,46 @@ def test_a_head_with_a_host_certificate_behind_jump_hosts(driver, head):
     assert where_ranks_run(driver(head, "mpich")) == sorted(PAIR)
 
 
-def test_more_launches_than_sshd_takes_sessions_or_logins_all_start(driver):
-    driver = driver("behind-one", "mpich")
+def test_more_launches_than_sshd_takes_sessions_all_start_over_the_users_master(driver, lab):
+    driver = driver("guarded", "mpich")
     meet = 'touch "$0/$1"; until [ "$(ls "$0" | wc -l)" = 16 ]; do sleep 0.2; done'
     (room := driver.folder / "room").mkdir()
     launches = [driver.launch(f"t{n}", ["node02"], "sh", "-c", meet, room, n) for n in range(16)]
 
-    steps = driver.run(*launches)
+    with logged_in_by_hand(lab):
+        steps = driver.run(*launches)
 
     assert [step["exit_code"] for step in steps.values()] == [0] * 16
+
+
+@pytest.mark.parametrize("head", ["guarded", "behind-guard"])
+def test_a_second_factor_at_the_head_or_a_jump_host_needs_the_users_master(driver, lab, head):
+    refused = driver(head).shell(PAIR)
+    with logged_in_by_hand(lab):
+        replies = driver(head).shell(PAIR)
+
+    assert refused["raised"] == "InputError"
+    assert "cannot log in to guarded" in refused["message"] and "ControlMaster" in refused["message"]
+    assert replies["output"] == {host: f"{host}\n" for host in PAIR}
+
+
+def test_more_nodes_than_a_jump_host_takes_logins_all_answer_and_leave_no_connection(driver, lab):
+    hosts = [f"via-2-{number}" for number in range(12)]
+
+    replies = driver().shell([*hosts, "via-nowhere"])
+
+    assert replies.get("output") == dict.fromkeys(hosts, "node02\n"), replies
+    assert replies["failures"] == {"via-nowhere": "the jump host cannot reach it"}
+    wait_until(lambda: not lab.pids("^ssh[: ]"), timeout=10)
+
+
+def test_a_host_key_that_has_changed_or_is_revoked_is_refused(driver):
+    replies = driver().shell(["changed", "lax", "revoked"])
+
+    assert replies["output"] == {}
+    assert "`ssh-keygen -R 'other.lab'`" in replies["failures"]["changed"]
+    assert "has changed" in replies["failures"]["lax"]
+    assert replies["failures"]["revoked"] == "the host key is revoked"
 
 
 def test_the_agent_logs_in_and_is_forwarded_to_a_head_without_a_key(driver, lab):
@@ -168,7 +256,7 @@ def test_an_unknown_head_is_refused_with_the_way_out(driver, lab):
     answer = driver.run(driver.launch("t", PAIR, "touch", driver.folder / "ran"))
 
     assert answer["raised"] == "InputError"
-    assert "SHA256:" in answer["message"] and "`ssh stranger`" in answer["message"]
+    assert "host key is unknown" in answer["message"] and "`ssh stranger`" in answer["message"]
     assert not (driver.folder / "ran").exists() and not (lab.folder / "home/.ssh/empty").exists()
 
 
@@ -266,22 +354,25 @@ def test_a_script_reaches_all_hosts_and_the_silent_cost_one_time_out_together(dr
     wait_until(lambda: not driver.sleepers(), timeout=5)
 
 
-def write_inventory(lab, tmp_path, **more):
+def write_inventory(lab, tmp_path, head="behind-one", **more):
     inventory = {
-        "launcher": {"kind": "mpirun", "head": "behind-one"},
+        "launcher": {"kind": "mpirun", "head": head},
         "nodes": [{"hosts": lab.nodes, "gpus": 1}],
     }
     (path := tmp_path / "cluster.yaml").write_text(json.dumps(inventory | more))
     return path
 
 
-def test_run_from_a_laptop(lab, tmp_path):
-    inventory = write_inventory(lab, tmp_path, nccl_tests=str(fake_nccl_tests.install(tmp_path / "bin")))
+def test_run_from_a_laptop_over_the_users_master(lab, tmp_path):
+    inventory = write_inventory(
+        lab, tmp_path, "guarded", nccl_tests=str(fake_nccl_tests.install(tmp_path / "bin"))
+    )
     (suite := tmp_path / "suite.yaml").write_text(
         "{collectives: [all_reduce], sizes: {min: 1G, max: 1G}, nodes: [all], gdr: [on, off]}"
     )
 
-    done = lab.busbw("run", inventory, "--suite", suite, "--out", tmp_path / "run")
+    with logged_in_by_hand(lab):
+        done = lab.busbw("run", inventory, "--suite", suite, "--out", tmp_path / "run")
 
     assert done.returncode == 0, done.stdout + done.stderr
     rows = csv.DictReader((tmp_path / "run" / "results.csv").read_text().splitlines())

@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 
 from orchestrator.launchers.base import Replies
-from orchestrator.launchers.ssh.target import SshError
+from orchestrator.launchers.ssh.refusals import SshError
 from orchestrator.launchers.ssh.visit import Errand, Visit
 
 AT_ONCE = 256  # each has two threads
@@ -39,9 +39,10 @@ class Fanout:
             for visit in self._active.values():
                 visit.abandon()
         if self._replies.failures:  # they only seem to have failed if it was our way in that did
-            self._errand.dialer.check_jump_hosts()
             if self._errand.head:
                 self._errand.head.require_steady()
+            else:
+                self._errand.routes.require_jump_hosts()
         return self._replies
 
     def _begin(self, host: str) -> None:

@@ -1,224 +1,220 @@
-"""Scripts that run on the head node, as if they were our children."""
+"""Commands that run on the head node as if they were our children. `relay.sh` is the other end."""
 
+import binascii
 import contextlib
 import math
+import queue
+import re
 import shlex
+import subprocess
 import sys
 import threading
 import time
-from collections.abc import Iterator
-from dataclasses import dataclass, field
-from pathlib import Path
+from collections.abc import Callable, Sequence
+from importlib.resources import files
+from itertools import count
+from subprocess import PIPE
 from typing import IO
 
-from paramiko import Channel, Transport
-from paramiko.buffered_pipe import PipeTimeout
-
 from orchestrator.errors import BusbwError, Stopped
-from orchestrator.launchers.ssh.dialer import BROKEN, CONNECT_TIMEOUT_S, Dialer, require_answer
-from orchestrator.launchers.ssh.login import forward_agent
-from orchestrator.launchers.ssh.target import resolve
+from orchestrator.launchers.base import POLL_S
+from orchestrator.launchers.ssh.refusals import last_words, no_way_in, tries, was_dropped
 from orchestrator.launchers.supervised import LOADER
 
 HEARTBEAT_S = 1.0
+LINGER_S = 2.0  # for the output of a job that has ended, which a daemon of its may hold open for ever
 DOUBT_S = 5.0  # after this long without an echo, a time-out may be the connection's and not the trial's
 SILENCE_S = 30  # after this long, each side gives the other up
-SESSIONS = 8  # on one connection; sshd's default limit is 10
-LOGINS = 8  # at once; sshd's default limit is 10
-_GAVE_UP = "busbw-gave-up"
-# What we send is a length and that many bytes. An empty message is a heartbeat, echoed on standard error.
-# So the script's input closes when we hang up, and also when we vanish without a word.
-_RELAY = (
-    "while read -r -t {silence} n || {{ [ $? -gt 128 ] && echo {gave_up} >&2; false; }}; "
-    "do if [ $n = 0 ]; then echo >&2; else head -c $n; fi; done; echo >&2"
-)
+_RELAY = files(__package__).joinpath("relay.sh").read_text(encoding="utf-8")
+_ECHO = b"\6"
+_MESSAGE = re.compile(rb"(\d+) (out|eof|exit) ?([\w+/=]*)\n")
 
 
-@dataclass
-class _Connection:
-    transport: Transport | None = None
-    sessions: int = 0
-    dialing: threading.Lock = field(default_factory=threading.Lock)
+def connect(name: str, ssh: Sequence[str], checkpoint: Callable[[], None]) -> "Head":
+    for _ in tries():
+        head = Head(name, ssh)
+        try:
+            if head.answers(checkpoint):
+                return head
+        except BaseException:
+            head.close()
+            raise
+        head.close()
+        if not was_dropped(head.said):
+            break
+    raise no_way_in(head.said or f"no answer in {SILENCE_S} s", name)
 
 
 class Head:
-    """As many connections to the head node as its sessions need."""
+    """One ssh, with a heartbeat in each direction."""
 
-    def __init__(self, name: str, dialer: Dialer) -> None:
+    def __init__(self, name: str, ssh: Sequence[str]) -> None:
         self.name = name
-        self._target = resolve(name)
-        self._dialer = dialer
-        self._connections: list[_Connection] = []
-        self._sessions_each = SESSIONS
-        self._lock = threading.Lock()
-        self.stalled = -math.inf  # when a launch last went without an echo for DOUBT_S
-        self._logins = threading.Semaphore(LOGINS)
+        self.said = ""  # by ssh itself
+        self.heard = time.monotonic()
+        self.lost: Stopped | None = None
+        self._stalled = -math.inf  # when jobs last went without an echo for DOUBT_S
+        self._jobs: dict[int, Job] = {}
+        self._numbers = count()
+        self._outbox = queue.SimpleQueue[bytes]()
+        self._outbox.put(f"silence_s={SILENCE_S}\n{_RELAY}\0".encode())
+        # Its own session: Ctrl-C reaches us alone, and we end the ranks in good order.
+        self._ssh = subprocess.Popen(
+            [*ssh, shlex.join(["bash", "-c", LOADER])],
+            stdin=PIPE, stdout=PIPE, stderr=PIPE, start_new_session=True,
+        )  # fmt: skip
+        pipes = self._ssh.stdin, self._ssh.stdout, self._ssh.stderr
+        for work, pipe in zip([self._write, self._read_output, self._read_echoes], pipes, strict=True):
+            threading.Thread(target=work, args=[pipe], daemon=True).start()
 
-    @contextlib.contextmanager
-    def session(self) -> Iterator[Channel]:
-        connection, channel = self._open()
-        try:
-            if self._target.forwards_agent and self._target.agent:
-                forward_agent(channel, self._target.agent)
-            yield channel
-        finally:
-            with contextlib.suppress(*BROKEN):
-                channel.close()
-            with self._lock:
-                connection.sessions -= 1
+    def start(self, argv: Sequence[str], data: bytes, output: IO[bytes]) -> "Job":
+        """The job closes `output` when it ends."""
+        job = Job(self, next(self._numbers), output)
+        self._jobs[job.number] = job
+        self.tell("start", job.number, shlex.join(argv).encode())
+        job.send(data)
+        if self.lost:
+            output.close()
+        return job
+
+    def tell(self, verb: str, job: int = 0, data: bytes = b"") -> None:
+        text = data.decode("latin-1").encode("unicode_escape")
+        self._outbox.put(b"%b %d %d\n%b" % (verb.encode(), job, len(text), text))
+
+    def answers(self, checkpoint: Callable[[], None] = lambda: None) -> bool:
+        asked = time.monotonic()
+        self.tell("beat")
+        while self.alive() and self.heard <= asked:
+            checkpoint()
+            time.sleep(POLL_S)
+        return not self.lost
+
+    def alive(self, patience_s: float | None = None) -> bool:
+        if (silence := time.monotonic() - self.heard) > (patience_s or SILENCE_S):
+            self._lose(f"no answer in {silence:.0f} s")
+        return not self.lost
 
     def require_steady(self) -> None:
-        """Raises if a connection is gone or just stalled: silence then says nothing of the nodes."""
-        for connection in list(self._connections):
-            with connection.dialing:
-                if not connection.transport:
-                    connection.transport = self._dialer.connect_or_stop(self._target)
-                require_answer(connection.transport, self.name)
-        if time.monotonic() < self.stalled + SILENCE_S:
+        """Raises if the connection is gone or just stalled: silence then says nothing of the nodes."""
+        self.answers()
+        if self.lost:
+            raise self.lost
+        if time.monotonic() < self._stalled + SILENCE_S:
             raise Stopped(f"the SSH connection to {self.name} stalled while ranks ran")
 
     def close(self) -> None:
-        for connection in self._connections:
-            if connection.transport:
-                connection.transport.close()
+        self._lose("we hung up")
+        self._ssh.wait()
 
-    def _open(self) -> tuple[_Connection, Channel]:
-        for _ in range(SESSIONS):
-            connection = self._reserve()
-            with connection.dialing:
-                if not (connection.transport and connection.transport.is_active()):
-                    with self._logins:
-                        connection.transport = self._dialer.connect_or_stop(self._target)
-            try:
-                return connection, connection.transport.open_session(timeout=CONNECT_TIMEOUT_S)
-            except BROKEN as error:
-                if "Timeout" in str(error) or not connection.transport.is_active():
-                    raise Stopped(f"lost the SSH connection to {self.name}") from None
-                self._sessions_each = max(self._sessions_each // 2, 1)  # a lower MaxSessions
-        raise Stopped(f"{self.name} lets us log in, but opens no session for a command")
+    def _lose(self, reason: str) -> None:
+        self.lost = self.lost or Stopped(
+            f"lost the SSH connection to {self.name} ({reason}). Its ranks end by themselves"
+        )
+        self._ssh.terminate()
+        for job in list(self._jobs.values()):
+            job.output.close()
 
-    def _reserve(self) -> _Connection:
-        with self._lock:
-            free = (each for each in self._connections if each.sessions < self._sessions_each)
-            if not (connection := next(free, None)):
-                self._connections.append(connection := _Connection())
-            connection.sessions += 1
-            return connection
+    def _hear(self) -> None:
+        now = time.monotonic()
+        if self._jobs and now - self.heard > DOUBT_S:
+            self._stalled = now
+        self.heard = now
+
+    def _write(self, pipe: IO[bytes]) -> None:
+        with contextlib.suppress(BrokenPipeError), pipe:
+            while not self.lost:
+                try:
+                    pipe.write(self._outbox.get(timeout=HEARTBEAT_S))
+                    pipe.flush()
+                except queue.Empty:
+                    self.tell("beat")
+
+    def _read_output(self, pipe: IO[bytes]) -> None:
+        with pipe:
+            for message in filter(None, map(_MESSAGE.fullmatch, pipe)):
+                self._hear()
+                if job := self._jobs.get(int(message[1])):
+                    job.take(message[2], message[3])
+                    self._settle(job)
+
+    def _read_echoes(self, pipe: IO[bytes]) -> None:
+        with pipe:
+            while chunk := pipe.read1():  # type: ignore[attr-defined]
+                self.said = self.said[-4000:] + chunk.replace(_ECHO, b"").decode(errors="replace")
+                if _ECHO in chunk:
+                    self.said = ""  # the site's banner explains no later failure
+                    self._hear()
+                    for job in list(self._jobs.values()):
+                        self._settle(job)
+        self._lose(last_words(self.said) if self.said.strip() else "it hung up")
+
+    def _settle(self, job: "Job") -> None:
+        if job.over(self.heard):
+            self._jobs.pop(job.number, None)
+            job.finish()
 
 
-class RemoteBash:
-    """A `Process` on the head node. It starts on a thread, so that a round's launches start together."""
+class Job:
+    """A `Process` on the head node."""
 
-    def __init__(self, head: Head, script: str, log: Path) -> None:
+    def __init__(self, head: Head, number: int, output: IO[bytes]) -> None:
+        self.number, self.output = number, output
         self._head = head
-        self._channel: Channel | None = None
-        self._code: int | None = None
-        self._error: BusbwError | None = None
-        self._heard = time.monotonic()
-        self._terminated: float | None = None
-        self._reported = False
-        self._sending = threading.Lock()
-        self._started = threading.Event()
-        self._thread = threading.Thread(target=self._run, args=[script, log.open("ab", 0)], daemon=True)
-        self._thread.start()
+        self._exit: int | None = None
+        self._latest = 0.0  # when we last heard of it
+        self._drained = self._done = self._reported = False
+        self._unwritten: OSError | None = None
+        self._known = True  # to the relay
+        self._telling = threading.Lock()
 
     def poll(self) -> int | None:
-        if self._channel and self._code is None and time.monotonic() - self._heard > SILENCE_S:
-            self._lose(f"no answer in {SILENCE_S} s")
-        if self._error:
+        if error := self._unwritten or (None if self._done or self._head.alive() else self._head.lost):
             self._reported = True
-            raise self._error
-        return self._code
+            raise error
+        return self._exit if self._done else None
 
     def send(self, data: bytes) -> None:
-        self._started.wait(SILENCE_S)
-        with contextlib.suppress(*BROKEN):  # poll() tells how it ended
-            if data:
-                self._send(data)
+        with self._telling:
+            if self._known:
+                self._head.tell("feed", self.number, data)
 
     def terminate(self) -> None:
-        self._terminated = time.monotonic()
-        if self._channel and self._code is None:
-            if self._terminated - self._heard > DOUBT_S:
-                self._lose(f"no answer in {self._terminated - self._heard:.0f} s")
-            with contextlib.suppress(*BROKEN):
-                self._channel.shutdown_write()
+        self._let_go("end")
 
     def reap(self, deadline: float) -> None:
         """Raises if it was the connection that failed, so that no time-out is held against the nodes."""
-        if not self._channel and self._code is None:
-            self._lose("no session was opened in time")  # nor will its script now be sent
-        while self._thread.is_alive() and not self._error and time.monotonic() < deadline:
-            self._thread.join(0.05)
-            if (
-                self._terminated
-                and self._channel
-                and self._heard < self._terminated < time.monotonic() - DOUBT_S
-            ):
-                self._lose("no answer")
+        while not self._done and self._head.alive(DOUBT_S) and time.monotonic() < deadline:
+            time.sleep(POLL_S)
         # An error that is already on its way, such as a cancellation, is the better explanation.
-        if (
-            self._error
-            and not self._reported
-            and not isinstance(sys.exception(), BusbwError | KeyboardInterrupt)
-        ):
+        if not self._reported and not isinstance(sys.exception(), BusbwError | KeyboardInterrupt | OSError):
             self.poll()
 
-    def _lose(self, reason: str) -> None:
-        self._error = self._error or Stopped(
-            f"lost the SSH connection to {self._head.name} ({reason}). Its ranks end by themselves"
-        )
-
-    def _send(self, data: bytes) -> None:
-        with self._sending:
-            if self._channel and not self._terminated:
-                self._channel.sendall(b"%d\n%b" % (len(data), data))
-
-    def _run(self, script: str, log: IO[bytes]) -> None:
-        relay = _RELAY.format(silence=SILENCE_S, gave_up=_GAVE_UP)
-        try:
-            with log, self._head.session() as channel:
-                self._heard, self._channel = time.monotonic(), channel
-                channel.exec_command(
-                    shlex.join(["bash", "-c", f'exec bash -lc "$0" < <({relay}) 2>&1', LOADER])
-                )
-                channel.settimeout(SILENCE_S)
-                self._send(script.encode(errors="surrogateescape") + b"\0")
-                self._started.set()
-                if self._terminated:
-                    channel.shutdown_write()
-                code = self._copy_output(channel, log)
-            self._code = code
-        except BusbwError as error:
-            self._error = error
-        except BROKEN as error:
-            self._lose(str(error) or "it hung up")
-        self._started.set()
-
-    def _copy_output(self, channel: Channel, log: IO[bytes]) -> int:
-        beat, said = time.monotonic(), b""
-        while not self._error:
-            # A timed wait on the buffer itself: the channel's own time-out also governs `send`.
+    def take(self, word: bytes, content: bytes) -> None:
+        self._latest = time.monotonic()
+        if word == b"exit":
+            self._exit = int(content)
+        elif word == b"eof":
+            self._drained = True
+        else:
             try:
-                output = channel.in_buffer.read(2**16, HEARTBEAT_S)
-            except PipeTimeout:
-                output = None
-            if time.monotonic() - self._heard > DOUBT_S and not self._terminated:
-                self._head.stalled = time.monotonic()
-            while channel.recv_stderr_ready():
-                said = said[-100:] + channel.recv_stderr(2**16)
-                self._heard = time.monotonic()
-            if _GAVE_UP.encode() in said:
-                raise EOFError(f"it heard nothing from us for {SILENCE_S} s")
-            if output:
-                log.write(output)
-                self._heard = time.monotonic()
-            elif output is not None or channel.exit_status_ready():
-                break
-            if time.monotonic() - beat >= HEARTBEAT_S:
-                beat = time.monotonic()
-                with contextlib.suppress(*BROKEN):  # it may just have ended
-                    self._send(b"")
-        if self._error or not channel.status_event.wait(SILENCE_S) or channel.exit_status < 0:
-            raise EOFError
-        return channel.exit_status
+                data = binascii.a2b_base64(content)
+                while data:  # a disk that fills up first takes a part
+                    data = data[self.output.write(data) :]
+            except OSError as error:
+                self._unwritten = error
+            except ValueError:  # closed, because the connection is lost
+                pass
+
+    def over(self, now: float) -> bool:
+        return self._exit is not None and (self._drained or now > self._latest + LINGER_S)
+
+    def finish(self) -> None:
+        self._let_go("forget")
+        self._done = True
+        self.output.close()
+
+    def _let_go(self, verb: str) -> None:
+        with self._telling:
+            if self._known:
+                self._known = False
+                self._head.tell(verb, self.number)

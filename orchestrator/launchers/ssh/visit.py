@@ -5,17 +5,15 @@ import math
 import os
 import shlex
 import subprocess
-import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from subprocess import PIPE, STDOUT
 
-from paramiko import Channel
-
-from orchestrator.launchers.ssh.dialer import BROKEN, Dialer
 from orchestrator.launchers.ssh.head import Head
-from orchestrator.launchers.ssh.refusals import way_out
-from orchestrator.launchers.ssh.target import LoginRefusedError, SshError, resolve
+from orchestrator.launchers.ssh.refusals import SshError, last_words, tries, was_dropped, way_out
+from orchestrator.launchers.ssh.routes import Routes, batch_options
+from orchestrator.launchers.ssh.target import resolve
 from orchestrator.launchers.supervised import LOADER
 
 MAX_OUTPUT = 2**24
@@ -41,7 +39,7 @@ class Errand:
     script: str
     timeout_s: float
     login_shell: bool
-    dialer: Dialer
+    routes: Routes
     head: Head | None
 
 
@@ -52,71 +50,67 @@ class Visit:
         self.host = host
         self.deadline = time.monotonic() + errand.timeout_s
         self._errand = errand
-        self._bash = shlex.join(["bash", "-lc" if errand.login_shell else "-c", LOADER])
+        self._bash = ["bash", "-lc" if errand.login_shell else "-c", LOADER]
+        self._wait_s = math.ceil(errand.timeout_s) + 1
         self._hang_up: Callable[[], object] = lambda: None
         self._abandoned = False
 
     def run(self) -> str:
         """What the script printed. Raises `SshError`, with the reason, if it did not run to its end."""
         head = self._errand.head
-        try:
+        for _ in tries():
             said = self._from_head(head) if head else self._from_here()
-        except BROKEN as error:
-            raise SshError(f"the connection failed: {error}") from None
-        chatter, began, rest = said.decode(errors="replace").partition(_BEGINS)
+            chatter, began, rest = said.decode(errors="replace").partition(_BEGINS)
+            if began or not was_dropped(chatter):
+                break
         output, ended, _ = rest.rpartition(_ENDS)
         if ended:
             return output
         if len(said) == MAX_OUTPUT:
             raise SshError(f"it printed more than {MAX_OUTPUT >> 20} MiB")
-        if began or not chatter.strip():
+        if began:
             raise SshError("the connection was lost")
-        last = chatter.strip().splitlines()[-1][-200:]
-        raise SshError(way_out(last, self.host, head.name if head else "this machine") or last)
+        raise SshError(
+            way_out(chatter, self.host, head.name if head else "this machine") or last_words(chatter)
+        )
 
     def abandon(self) -> None:
         self._abandoned = True
-        threading.Thread(target=self._hang_up_quietly, daemon=True).start()  # that too may block
+        with contextlib.suppress(OSError):  # it has just closed
+            self._hang_up()
 
     def _from_head(self, head: Head) -> bytes:
         """By the head's own ssh, as mpirun goes: a laptop seldom has a key to the nodes, or knows theirs."""
-        with head.session() as channel:
-            is_head = self.host == head.name.rpartition("@")[2]
-            return self._exchange(channel, self._bash if is_head else shlex.join(self._ssh()))
+        ssh = ["ssh", "-a", *batch_options(self._wait_s), "--", self.host, shlex.join(self._bash)]
+        is_head = self.host == head.name.rpartition("@")[2]
+        ours, theirs = os.pipe()
+        job = head.start(self._bash if is_head else ssh, self._input(), os.fdopen(theirs, "wb", 0))
+        with os.fdopen(ours, "rb") as output:
+            try:
+                self._guard(job.terminate)
+                return output.read(MAX_OUTPUT)
+            finally:
+                job.terminate()
 
     def _from_here(self) -> bytes:
-        try:
-            transport = self._errand.dialer.connect(resolve(self.host), self._errand.timeout_s)
-        except LoginRefusedError:  # ssh has ways in that paramiko lacks, such as host-based and Kerberos
-            return self._by_program()
-        with transport:
-            self._guard(transport.close)
-            return self._exchange(transport.open_session(), self._bash)
+        from orchestrator.launchers.ssh import direct  # paramiko is slow to import
 
-    def _by_program(self) -> bytes:
-        pipe = subprocess.PIPE
-        with subprocess.Popen(self._ssh(), stdin=pipe, stdout=pipe, stderr=subprocess.STDOUT) as ssh:
+        target, bash = resolve(self.host), shlex.join(self._bash)
+        said = direct.exchange(target, bash, self._input(), MAX_OUTPUT, self._errand.timeout_s, self._guard)
+        if said is not None:
+            return said
+        program, *rest = self._errand.routes.command(target, self._wait_s)
+        with subprocess.Popen(
+            [program, "-a", *rest, bash], stdin=PIPE, stdout=PIPE, stderr=STDOUT, start_new_session=True
+        ) as ssh:
             assert ssh.stdin and ssh.stdout
             try:
-                self._guard(ssh.kill)
+                self._guard(ssh.terminate)
                 with contextlib.suppress(BrokenPipeError):  # its output says why
                     os.write(ssh.stdin.fileno(), self._input())
                 return ssh.stdout.read(MAX_OUTPUT)
             finally:
-                ssh.kill()
-
-    def _exchange(self, channel: Channel, command: str) -> bytes:
-        self._guard(channel.close)
-        channel.set_combine_stderr(True)
-        channel.exec_command(command)
-        with contextlib.suppress(OSError):  # its output says why
-            channel.sendall(self._input())
-        return channel.makefile("rb").read(MAX_OUTPUT)
-
-    def _ssh(self) -> list[str]:
-        wait = math.ceil(self._errand.timeout_s) + 1
-        options = ["-oBatchMode=yes", f"-oConnectTimeout={wait}", f"-oServerAliveInterval={wait}"]
-        return ["ssh", "-xT", "-oControlMaster=no", *options, self.host, self._bash]
+                ssh.terminate()
 
     def _input(self) -> bytes:
         script = _WRAPPER.format(begins=_BEGINS, ends=_ENDS, script=shlex.quote(self._errand.script))
@@ -126,7 +120,3 @@ class Visit:
         self._hang_up = hang_up
         if self._abandoned:
             raise SshError("too late")
-
-    def _hang_up_quietly(self) -> None:
-        with contextlib.suppress(*BROKEN):
-            self._hang_up()
