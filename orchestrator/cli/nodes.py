@@ -32,6 +32,14 @@ def discover(
     hosts: Annotated[str | None, typer.Option(metavar="LIST", help="No Slurm: ask these over SSH.")] = None,
     hostfile: Annotated[Path | None, typer.Option(metavar="FILE", help="The same, from a hostfile.")] = None,
     head: Annotated[str | None, typer.Option(metavar="HOST", help="Go through this head node.")] = None,
+    fabric: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Run ibnetdiscover and dump_fts, and keep their output here."),
+    ] = None,
+    fabric_via: Annotated[
+        str | None,
+        typer.Option(metavar="mlx5_0,...", help="For --fabric: a device of this node on each subnet."),
+    ] = None,
     ibnetdiscover: Cabling = None,
     topology: Annotated[
         Path | None, typer.Option(metavar="FILE", help="topology.conf or topology.yaml.")
@@ -52,7 +60,7 @@ def discover(
     request = sources.Request(
         slurm=slurm, partition=partition, account=account, ssh=ssh, hosts=hosts, hostfile=hostfile, head=head,
         ibnetdiscover=ibnetdiscover, topology=topology, nodes=nodes, gpus=gpus, nic_names=nic_names,
-        timeout_s=timeout,
+        fabric=fabric, fabric_via=fabric_via, timeout_s=timeout,
     )  # fmt: skip
     text, messages = sources.discover(request)
     for message in messages:

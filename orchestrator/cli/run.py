@@ -63,6 +63,7 @@ def plan(
 
     cluster, matrices = _load(inventory, nodes, suite)
     assert cluster
+    _show_gaps(cluster)
     sweep = Sweep(cluster, matrices, likely_engine(cluster))
     written = preview.write_scripts(sweep, scripts) if scripts else []
     print("\n".join(preview.describe(sweep)))
@@ -173,6 +174,13 @@ def _load(inventory: Path | None, nodes: str | None, suite: str) -> tuple["Inven
     return cluster, matrices
 
 
+def _show_gaps(inventory: "Inventory") -> None:
+    from orchestrator.topology.wiring import checked_wiring
+
+    for gap in checked_wiring(inventory).gaps:
+        print(f"{inventory.fabric.ibnetdiscover}: {gap}", file=sys.stderr)
+
+
 def _source(inventory: Path | None, nodes: str | None) -> tuple[str, ...]:
     return (str(inventory.absolute()), *(("--nodes", nodes) if nodes else ())) if inventory else ()
 
@@ -196,6 +204,7 @@ def _start(
     from orchestrator.runner import control
 
     _require_detachable(inventory, detach)
+    _show_gaps(inventory)
     created = runner.create(inventory, out, suite, quick, source)
     print(f"folder: {created.path}", file=sys.stderr)
     try:

@@ -1,18 +1,34 @@
 """The inventory's `fabric`: a map of the network, written by hand or saved from the InfiniBand tools."""
 
+import re
 from collections.abc import Iterator
 from graphlib import CycleError, TopologicalSorter
-from typing import Annotated
+from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
+from orchestrator.config import hostlist
 from orchestrator.config.document import Place
 from orchestrator.config.fields import Axis, Line, Section, Switch
 from orchestrator.config.leaves import Leaves
 
 ServiceLevel = Annotated[int, Field(ge=0, le=15)]
 File = Annotated[Line, Field(min_length=1)]
-FILE_KEYS = ("ibnetdiscover", "routes")
+FILE_KEYS = ("ibnetdiscover", "routes", "adapters")
+
+
+def switch_names(value: Any) -> Any:
+    """A list holds names as they are. One text may be a range, as in Slurm's files: leaf[1-4]."""
+    try:
+        return hostlist.expand(value) if isinstance(value, str) else value
+    except ValueError:
+        return value
+
+
+def _labels_once(names: dict[str, str]) -> dict[str, str]:
+    if not all(re.fullmatch(r"HCA-\d+", label) for label in names) or len(set(names.values())) < len(names):
+        raise ValueError("name each label and device once, as in {HCA-1: mlx5_0, HCA-2: mlx5_1}")
+    return names
 
 
 class ServiceLevels(Section):
@@ -26,8 +42,8 @@ class UpperSwitch(Section):
     """A spine or a core. One entry may stand for all the spines of a pod."""
 
     name: Line
-    children: Axis[Line]
-    """The leaves or switches right below it."""
+    children: Annotated[Axis[Line], BeforeValidator(switch_names)]
+    """The leaves or switches right below it: a list of names, or a range such as leaf[1-4]."""
 
 
 class Fabric(Section):
@@ -41,6 +57,10 @@ class Fabric(Section):
     """The saved output of ibnetdiscover. It takes the place of `leaves` and `switches`."""
     routes: File | None = None
     """The switches' forwarding tables, as dump_fts, ibroute, OpenSM or ibdiagnet saved them."""
+    nic_names: Annotated[dict[Line, Line], AfterValidator(_labels_once)] = {}
+    """The devices behind the labels in `ibnetdiscover`, as in {HCA-1: mlx5_0}."""
+    adapters: File | None = None
+    """A port's GUID, its host and its NIC on each line, for adapters that `ibnetdiscover` does not name."""
 
     @property
     def files(self) -> dict[str, str]:
@@ -53,7 +73,7 @@ class Fabric(Section):
                 if getattr(self, key):
                     yield (key,), "`ibnetdiscover` takes its place. Keep one of the two"
         else:
-            for key in self.files:
+            for key in [*self.files, *(["nic_names"] if self.nic_names else [])]:
                 yield (key,), "needs `ibnetdiscover` beside it, which says where each cable leads"
             yield from self._switch_mistakes()
 
@@ -65,7 +85,7 @@ class Fabric(Section):
             names.add(switch.name)
         for index, switch in enumerate(self.switches):
             if unknown := [child for child in switch.children if child not in names]:
-                message = f"{', '.join(unknown)} not among `leaves` or `switches`. List names, as in [a, b]"
+                message = f"{', '.join(unknown)[:200]} not among `leaves` or `switches`. Add them there"
                 yield ("switches", index, "children"), message
         try:
             TopologicalSorter({switch.name: switch.children for switch in self.switches}).prepare()

@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from orchestrator.config import hostlist
 from orchestrator.config.document import Document
+from orchestrator.config.fabric import switch_names
 from orchestrator.config.fields import as_list
 from orchestrator.config.saved import read_file
 from orchestrator.errors import InputError
@@ -24,6 +25,7 @@ _ADDRESS = re.compile(r"\d+(?:\.\d+){3}")
 class Topology:
     leaves: dict[str, tuple[str, ...]]  # name -> hosts
     blocks: bool = False
+    children: dict[str, tuple[str, ...]] = field(default_factory=dict)  # of the switches above the leaves
 
 
 def hosts_in(text: str, place: str) -> tuple[str, ...]:
@@ -75,6 +77,7 @@ def read_topology(text: str, source: str) -> Topology:
     """topology.conf, or `scontrol show topology`, which lists the nodes below the upper switches too."""
     switches: dict[str, tuple[str, ...]] = {}
     blocks: dict[str, tuple[str, ...]] = {}
+    children: dict[str, tuple[str, ...]] = {}
     for number, line in _lines(text):
         if line.lower().startswith("include "):
             raise InputError(
@@ -84,9 +87,11 @@ def read_topology(text: str, source: str) -> Topology:
             key.lower(): value.strip('"') for key, value in re.findall(r'\b(\w+)\s*=\s*("[^"]*"|\S+)', line)
         }
         name = keys.get("switchname") or keys.get("blockname")
-        if name and keys.get("nodes", "(null)") != "(null)" and keys.get("switches", "(null)") == "(null)":
+        if name and keys.get("switches", "(null)") != "(null)":
+            _add_children(children, name, keys["switches"])
+        elif name and keys.get("nodes", "(null)") != "(null)":
             _add(switches if "switchname" in keys else blocks, name, keys["nodes"], f"{source}:{number}")
-    return Topology(switches or blocks, blocks=not switches)
+    return Topology(switches, children=children) if switches else Topology(blocks, blocks=True)
 
 
 def _read_yaml(path: Path) -> Topology:
@@ -99,14 +104,17 @@ def _read_yaml(path: Path) -> Topology:
     for kind, plural, singular in (("tree", "switches", "switch"), ("block", "blocks", "block")):
         for index, entry in entries:
             leaves: dict[str, tuple[str, ...]] = {}
+            children: dict[str, tuple[str, ...]] = {}
             for place, part in enumerate(as_list(_get(entry.get(kind), plural))):
-                if nodes := _get(part, "nodes"):
+                if below := _get(part, "children"):
+                    _add_children(children, str(part.get(singular)), ",".join(map(str, as_list(below))))
+                elif nodes := _get(part, "nodes"):
                     line = document.line_of((index, kind, plural, place, "nodes"))
                     _add(
                         leaves, str(part.get(singular)), ",".join(map(str, as_list(nodes))), f"{path}:{line}"
                     )
             if leaves:
-                return Topology(leaves, blocks=kind == "block")
+                return Topology(leaves, kind == "block", children)
     return Topology({})
 
 
@@ -117,6 +125,12 @@ def _get(mapping: Any, key: str) -> Any:
 def _add(leaves: dict[str, tuple[str, ...]], name: str, nodes: str, place: str) -> None:
     name = one_line(name) or "unnamed"
     leaves[name] = (*leaves.get(name, ()), *hosts_in(nodes, place))
+
+
+def _add_children(children: dict[str, tuple[str, ...]], name: str, below: str) -> None:
+    names = switch_names(below)
+    name, listed = one_line(name) or "unnamed", names.split(",") if isinstance(names, str) else names
+    children[name] = (*children.get(name, ()), *map(one_line, listed))
 
 
 def _lines(text: str) -> Iterator[tuple[int, str]]:

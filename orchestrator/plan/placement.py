@@ -1,6 +1,6 @@
-"""Node sets that follow the leaves, and that cannot disturb each other."""
+"""Node sets that follow the leaves and the pods, and that cannot disturb each other."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import TypeVar
 
 from orchestrator.config.inventory import Kind
@@ -10,6 +10,7 @@ MAX_SETS = 64  # of several nodes, in one round: more would cost Slurm steps and
 Item = TypeVar("Item")
 NodeSet = tuple[str, ...]
 Units = dict[frozenset[str], list[str]]
+Levels = Sequence[Mapping[str, str]]  # as `Topology.levels`
 
 
 def units_of(kind: Kind, topology: Topology, without: Collection[str] = ()) -> Units:
@@ -23,14 +24,14 @@ def units_of(kind: Kind, topology: Topology, without: Collection[str] = ()) -> U
     return units
 
 
-def node_sets(units: Units, nodes: int, turn: int = 0) -> list[NodeSet]:
+def node_sets(units: Units, nodes: int, turn: int = 0, levels: Levels = ()) -> list[NodeSet]:
     """Each `turn` starts further on, so that no node is in every set, or has the same partners each time."""
     if nodes == 1:
         return [(host,) for unit in units.values() for host in unit]
     units = _turned(units, nodes, turn)
-    sets = list(_inside_leaves(units, nodes)) or list(_across_leaves(units, nodes))
+    sets = list(_inside_leaves(units, nodes)) or _across_leaves(units, nodes, levels)
     if not sets:  # without a map, any two sets might share a link
-        hosts = [host for unit in units.values() for host in unit]
+        hosts = [host for _, unit in _in_order(units, levels) for host in unit]
         return [tuple(hosts[:nodes])] if len(hosts) >= nodes else []
     count = min(len(sets), MAX_SETS)
     return [
@@ -55,14 +56,43 @@ def _inside_leaves(units: Units, nodes: int) -> Iterator[NodeSet]:
             yield tuple(hosts[start : start + nodes])
 
 
-def _across_leaves(units: Units, nodes: int) -> Iterator[NodeSet]:
-    """Each set has its leaves, and so their uplinks, to itself."""
-    taken: set[str] = set()
+def _across_leaves(units: Units, nodes: int, levels: Levels) -> list[NodeSet]:
+    """Sets climb no higher than they must: inside a pod if one holds them, else across pods, and so on."""
+    order = _in_order(units, levels)
+    for height in range(len(levels) + 1):
+        blocks: dict[frozenset[str], Units] = {}
+        for leaves, hosts in order:
+            parts = _groups(leaves, levels[height - 1]) if height else leaves
+            block = _groups(leaves, levels[height]) if height < len(levels) else frozenset()
+            blocks.setdefault(block, {}).setdefault(parts, []).extend(hosts)
+        taken: set[str] = set()
+        if sets := [each for block in blocks.values() for each in _apart(block, nodes, taken)]:
+            return sets
+    return []
+
+
+def _groups(leaves: frozenset[str], group_of: Mapping[str, str]) -> frozenset[str]:
+    return frozenset(group_of[leaf] for leaf in leaves)
+
+
+def _in_order(units: Units, levels: Levels) -> list[tuple[frozenset[str], list[str]]]:
+    """Each group's units together, so that a ring leaves a group only once."""
+    order = list(units.items())
+    for group_of in levels:
+        together: dict[frozenset[str], list[tuple[frozenset[str], list[str]]]] = {}
+        for unit in order:
+            together.setdefault(_groups(unit[0], group_of), []).append(unit)
+        order = [unit for group in together.values() for unit in group]
+    return order
+
+
+def _apart(units: Units, nodes: int, taken: set[str]) -> Iterator[NodeSet]:
+    """Each set has its leaves or pods, and so their uplinks, to itself. They are added to `taken`."""
     own: set[str] = set()
     members: list[str] = []
-    for leaves, hosts in units.items():
-        if leaves and taken.isdisjoint(leaves):
-            own |= leaves
+    for parts, hosts in units.items():
+        if parts and taken.isdisjoint(parts):
+            own |= parts
             members += hosts
             if len(members) >= nodes:
                 yield tuple(members[:nodes])

@@ -73,9 +73,10 @@ class Sweep:
         left = sum(map(len, self._units[key].values()))
         everyone = cell.nodes == len(cell.kind.hosts) and left > 1
         if everyone:
-            return node_sets(self._units[key], left)
+            return node_sets(self._units[key], left, levels=self._topology.levels)
         # Settings and collectives share their node sets, so that each is the other's contrast.
-        return node_sets(self._units[key], cell.nodes, turn=cell.nodes.bit_length() - 2 + cell.repeat)
+        turn = cell.nodes.bit_length() - 2 + cell.repeat
+        return node_sets(self._units[key], cell.nodes, turn, self._topology.levels)
 
     def _slots(self, cells: Iterable[Cell]) -> Iterator[Slot]:
         """A resume knows a finished round by its purpose, so no two have the same."""

@@ -12,7 +12,7 @@ from orchestrator.engines.choice import likely_engine
 from orchestrator.plan.sweep import Sweep
 from orchestrator.simulator.subnet import subnet_of
 from orchestrator.store import Run, Setup
-from orchestrator.topology import Topology
+from orchestrator.topology.wiring import checked_wiring
 
 
 def create(
@@ -27,8 +27,7 @@ def create(
     # These refuse a suite that cannot run, and fabric files that disagree, before there is a folder.
     if suite:
         Sweep(inventory, suite, engine)
-    else:
-        Topology(inventory)
+    checked_wiring(inventory)
     subnet_of(inventory)  # and a simulated fault on a part that is not there
     now = datetime.now().astimezone()
     setup = Setup(

@@ -56,8 +56,11 @@ class Subnet:
         if (leaf, target) not in self._paths:
             end, switch, path = self.adapters[target], leaf, []
             moved = random.Random(f"{self._setup.seed} moved {end.far_lid}").random() < self._setup.rerouted
-            tables = self._own_tables if moved or not self._routes else self._saved_tables
-            while switch != end.switch and (cable := self._next(switch, tables[switch], end.far_lid)):
+            own = moved or not self._routes
+            tables, lid = (
+                (self._own_tables, self._own_lids[end.far_guid]) if own else (self._saved_tables, end.far_lid)
+            )
+            while switch != end.switch and (cable := self._next(switch, tables[switch], lid)):
                 path.append(cable)
                 switch = cable.far_name
                 if len(path) > len(tables):
@@ -90,10 +93,20 @@ class Subnet:
         return self._between.get(SwitchPort(switch, table[lid])) if lid < len(table) else None
 
     @cached_property
+    def _own_lids(self) -> dict[int, int]:
+        """By GUID. Those of the file may be 0, or the same in several subnets."""
+        guids = sorted({guid for cable in self._cables for guid in (cable.guid, cable.far_guid)})
+        return {guid: lid for lid, guid in enumerate(guids, 1)}
+
+    @cached_property
     def _own_tables(self) -> dict[str, bytes]:
         from orchestrator.simulator.subnet_manager import route  # numpy is slow to import
 
-        cables = sorted(self._cables, key=lambda cable: (cable.guid, cable.port))
+        lids = self._own_lids
+        cables = [
+            cable._replace(lid=lids[cable.guid], far_lid=lids[cable.far_guid]) for cable in self._cables
+        ]
+        cables.sort(key=lambda cable: (cable.lid, cable.port))
         return route(cables, self._setup.routes == "balanced", f"{self._setup.seed} live")
 
     @cached_property

@@ -30,7 +30,7 @@ def route(cables: Sequence[Cable], balanced: bool, seed: str) -> dict[str, bytes
         lids = [*(cable.far_lid for cable in own), lid_of[switch]]
         ports = manager.towards(home, len(own))
         ports[home] = [*(cable.port for cable in own), 0]
-        tables[:, lids] = np.where(ports == NO_PORT, tables[:, lids], ports)  # subnets have the same LIDs
+        tables[:, lids] = ports
     return {switch: table.tobytes() for switch, table in zip(lid_of, tables, strict=True)}
 
 

@@ -2,17 +2,20 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from orchestrator.config.inventory import Inventory
+from orchestrator.config.saved import parsed_once, read_file
+from orchestrator.errors import InputError
 from orchestrator.topology.components import Port
 from orchestrator.topology.ibnetdiscover import Cable, read_cables
 
 Owners = dict[int, tuple[str, str]]  # a host and its NIC, by the GUID of the adapter's port
 # What rdma-ndd and OFED put into an adapter's description. "HCA-1" is a label, and names no device.
 _DESCRIPTION = re.compile(r"([A-Za-z0-9_][\w.-]{0,252}) (HCA-\d+|[a-z][a-z_]{0,20}\d\w{0,20})", re.ASCII)
+_OWNER = re.compile(r"(?:0x)?([0-9a-f][0-9a-f:]{0,22})[\s,;]+([^\s,;]+)[\s,;]+([^\s,;]+)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -31,13 +34,23 @@ class Cabling:
 
 
 def with_owners(
-    cables: Sequence[Cable], hosts: Iterable[str] | None, by_guid: Owners, devices: Mapping[str, str]
+    cables: Sequence[Cable],
+    hosts: Iterable[str] | None,
+    by_guid: Owners,
+    devices: Mapping[str, str],
+    strangers: Collection[int] = (),
 ) -> Cabling:
     """Finds each adapter's host and device: by its GUID where that is known, or else by its description.
 
-    Only `hosts` count, if given. `devices` translates labels such as HCA-1.
+    Only `hosts` count, if given, and never the GUIDs of `strangers`. `devices` translates labels such as HCA-1.
     """
-    owners = _described([cable for cable in cables if not cable.to_switch], hosts, devices) | by_guid
+    adapters = [cable for cable in cables if not cable.to_switch]
+    found = {by_guid[cable.far_guid] for cable in adapters if cable.far_guid in by_guid}
+    described = _described(adapters, hosts, devices).items()
+    # A description outlives a host's renaming, so it never contradicts a GUID.
+    owners = {
+        guid: owner for guid, owner in described if owner not in found and guid not in strangers
+    } | by_guid
     cabling = Cabling({}, {}, {})
     for cable in cables:
         if not cable.to_switch and (owner := owners.get(cable.far_guid)):
@@ -49,7 +62,33 @@ def with_owners(
 
 def cabling_of(inventory: Inventory) -> Cabling:
     """Of an inventory with `fabric.ibnetdiscover`."""
-    return with_owners(read_cables(Path(inventory.fabric.files["ibnetdiscover"])), inventory.hosts, {}, {})
+    fabric = inventory.fabric
+    listed = read_owners(Path(fabric.adapters)) if fabric.adapters else {}
+    cables = read_cables(Path(fabric.files["ibnetdiscover"]))
+    ours = {guid: owner for guid, owner in listed.items() if owner[0] in inventory.kinds_by_host}
+    return with_owners(cables, inventory.hosts, ours, fabric.nic_names, strangers=listed.keys() - ours.keys())
+
+
+@parsed_once
+def read_owners(path: Path) -> Owners:
+    owners: Owners = {}
+    lines: dict[object, int] = {}
+    for number, line in enumerate(read_file(path).splitlines(), 1):
+        if text := line.partition("#")[0].strip():
+            if not (match := _OWNER.fullmatch(text)):
+                raise InputError(
+                    f"{path}:{number}: cannot read {text[:80]!r}. Write a GUID, a host and a NIC"
+                )
+            guid, owner = int(match[1].replace(":", ""), 16), (match[2], match[3])
+            first = min(lines.setdefault(guid, number), lines.setdefault(owner, number))
+            if first != number and owners.get(guid) != owner:
+                raise InputError(f"{path}:{number}: line {first} has the same GUID or NIC. Keep one")
+            owners[guid] = owner
+    return owners
+
+
+def owners_text(owners: Owners) -> str:
+    return "".join(f"{guid:#018x} {host} {nic}\n" for guid, (host, nic) in owners.items())
 
 
 def adapters_of(inventory: Inventory, cabling: Cabling) -> Iterator[tuple[Port, Cable]]:

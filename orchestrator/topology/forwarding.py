@@ -12,7 +12,6 @@ from orchestrator.topology.ibnetdiscover import Cable, SwitchPort
 from orchestrator.topology.tables import NO_PORT, read_tables
 
 SAVE_BOTH = "Save the output of `ibnetdiscover` and `dump_fts` again, one right after the other"
-MOST_HOPS = 64  # InfiniBand's own limit
 
 
 class Routes(dict[tuple[str, Port], tuple[SwitchPort, ...]]):
@@ -24,6 +23,8 @@ class Routes(dict[tuple[str, Port], tuple[SwitchPort, ...]]):
         self._path, self._tables = path, read_tables(path)
         self._cables, self._adapters = cables, adapters
         self._guid_of = {cable.switch: cable.guid for cable in cables.values()}
+        links = {(near.switch, cable.far_name) for near, cable in cables.items() if cable.to_switch}
+        self.subnet_of = tiers.groups(tiers.neighbours_of(links), self._guid_of)
         self._check_lids()
         self._check_routes()
 
@@ -39,8 +40,8 @@ class Routes(dict[tuple[str, Port], tuple[SwitchPort, ...]]):
             if not cable or not cable.to_switch:
                 there = f"leads to {cable.far_name!r}" if cable else "has no cable"
                 raise self._error(switch, f"sends traffic for {target} to port {out.port}, which {there}")
-            if out in route or len(route) == MOST_HOPS:
-                loop = ", ".join(map(str, route))
+            if out in route:
+                loop = ", ".join(map(str, route[route.index(out) :]))
                 raise self._error(switch, f"is on a loop that traffic for {target} never leaves: {loop}")
             route.append(out)
             switch = cable.far_name
@@ -71,13 +72,11 @@ class Routes(dict[tuple[str, Port], tuple[SwitchPort, ...]]):
 
     def _check_routes(self) -> None:
         """A file may hold several subnets, such as one for each rail. No route leads from one to another."""
-        links = {(near.switch, cable.far_name) for near, cable in self._cables.items() if cable.to_switch}
-        subnet_of = tiers.groups(tiers.neighbours_of(links), self._guid_of)
         subnets: dict[str, list[Port]] = {}
         for port, cable in self._adapters.items():
-            subnets.setdefault(subnet_of[cable.switch], []).append(port)
+            subnets.setdefault(self.subnet_of[cable.switch], []).append(port)
         for subnet, targets in subnets.items():
-            switches = [switch for switch in self._guid_of if subnet_of[switch] == subnet]
+            switches = [switch for switch in self._guid_of if self.subnet_of[switch] == subnet]
             if broken := self._first_broken(switches, targets):
                 self._follow(*broken)  # which says what is wrong with it
 
@@ -104,7 +103,7 @@ class Routes(dict[tuple[str, Port], tuple[SwitchPort, ...]]):
                 step[number[end.switch], column] = arrived
         for leaf in dict.fromkeys(end.switch for end in ends):
             at = step[number[leaf]]
-            for _ in range(MOST_HOPS):
+            for _ in switches:  # a longer route is a loop
                 if at.min() >= arrived:
                     break
                 at = step[at, columns]

@@ -107,7 +107,9 @@ class Topology:
     def tier(self) -> dict[str, int]:
         """Of every switch: 1 for a leaf, 2 for a spine, 3 for a core."""
         if self._fabric.leaves:
-            return tiers.heights(self._neighbours, self._cabling)
+            return tiers.of_tree(
+                {upper.name: upper.children for upper in self._fabric.switches}, self._cabling
+            )
         return tiers.of_cabling(self._neighbours, self.switches, self.wiring.adapters_on)
 
     @cached_property

@@ -23,6 +23,7 @@ _HEADING = re.compile(r"(?:(Unicast) lids .*? guid|ucast_routes: Switch) 0x([0-9
 _FOOTER = re.compile(r"(\d{1,6}) (valid )?lids dumped")
 _ENTRY = re.compile(r"^[ \t]*0x([0-9a-fA-F]{4})[ \t:]+(\d{3})\b", re.MULTILINE)
 _NO_ROUTE = re.compile(r"0x[0-9a-fA-F]{4}[ \t:]+UNREACHABLE")
+_PRIVATE_TABLE = re.compile(r"PLFT_NUM:\s*[1-9]")
 _ADAPTER = re.compile(
     r"^[ \t]*0x([0-9a-fA-F]{4}) .*?Channel Adapter portguid 0x([0-9a-fA-F]{16})", re.MULTILINE
 )
@@ -56,7 +57,7 @@ class _Reader:
         self._columns: _Columns | None = None
         self._guid: int | None = None  # of the switch whose table is open
         self._needs_footer = False
-        self._entries = 0
+        self._entries, self._last_lid = 0, -1
         self._ports = np.full(LIDS, NO_PORT, np.uint8)
         self._named = np.zeros(LIDS, bool)  # the LIDs whose owners have been read
 
@@ -86,6 +87,9 @@ class _Reader:
     def _add(self, lids: NDArray[np.int32], ports: NDArray[np.int32], number: int) -> None:
         if self._guid is None:
             raise self._error(number, "an entry with no switch's heading above it")
+        if (back := np.flatnonzero(np.diff(lids, prepend=self._last_lid) <= 0)).size:
+            raise self._error(number + int(back[0]), "this LID is out of order, as if a heading were missing")
+        self._last_lid = int(lids[-1])
         self._ports[lids] = np.minimum(ports, NO_PORT)
         self._entries += len(lids)
 
@@ -105,6 +109,11 @@ class _Reader:
                 raise self._error(number, f"the table has {self._entries} of its {footer[1]} entries")
             self._needs_footer = False
             self._close(number)
+        elif _PRIVATE_TABLE.match(line):
+            raise InputError(
+                f"{self._path}:{number}: a switch with several tables, whose routes depend on where traffic "
+                "came in. busbw cannot follow those. Remove `fabric.routes`"
+            )
         elif line.startswith("0x") and not _NO_ROUTE.match(line):
             raise self._error(number, f"cannot read {line[:80]!r}")
 
@@ -122,7 +131,7 @@ class _Reader:
                 line, f"a second table for switch {self._guid:#018x}, which differs from the first"
             )
         self._ports.fill(NO_PORT)
-        self._guid, self._entries = None, 0
+        self._guid, self._entries, self._last_lid = None, 0, -1
 
     def _error(self, number: int, text: str) -> InputError:
         return InputError(f"{self._path}:{number}: {text}. {SAVE_AGAIN}")

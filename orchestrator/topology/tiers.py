@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
+from graphlib import TopologicalSorter
 
 from orchestrator.wording import natural
 
@@ -25,6 +26,14 @@ def heights(neighbours: Neighbours, leaves: Iterable[str]) -> dict[str, int]:
             found[other] = found[switch] + 1
             queue.append(other)
     return found
+
+
+def of_tree(children: Mapping[str, Iterable[str]], leaves: Iterable[str]) -> dict[str, int]:
+    """A switch is above the highest of its children."""
+    tier = dict.fromkeys(leaves, 1)
+    for switch in TopologicalSorter(children).static_order():
+        tier[switch] = 1 + max((tier[child] for child in children.get(switch, ())), default=0)
+    return tier
 
 
 def of_cabling(neighbours: Neighbours, known: Collection[str], adapters: Mapping[str, int]) -> dict[str, int]:

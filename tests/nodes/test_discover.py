@@ -13,6 +13,7 @@ from orchestrator.nodes.discover.writing import inventory_text
 from orchestrator.nodes.facts import Node
 from orchestrator.nodes.pairing import pair
 from orchestrator.nodes.peers import Peers
+from orchestrator.topology import Topology
 from orchestrator.topology.ibnetdiscover import read_cables
 from tests.nodes.machine import NICS, Machine, cards
 
@@ -161,6 +162,31 @@ def test_a_topology_file_as_people_save_it(tmp_path, load):
     assert (cluster.kinds[0].gpus, "gpus: 0  # UNKNOWN" in text) == (0, True)
     chosen = load(discover(Request(topology=tmp_path / "t.conf", gpus=8, nodes="r1n[1-2]"))[0])
     assert (chosen.hosts, chosen.kinds[0].gpus, len(chosen.fabric.leaves)) == (("r1n1", "r1n2"), 8, 1)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "SwitchName=top Switches=p[1-2],l5,gone\nSwitchName=p1 Switches=l[1-2]\nSwitchName=p2 Switches=l3,l4\n"
+        + "".join(f"SwitchName=l{n} Nodes=n{n}\n" for n in range(1, 6)),
+        "SwitchName=top Level=2 LinkSpeed=1 Nodes=n[1-5] Switches=p[1-2],l5\n"
+        "SwitchName=p1 Level=1 Nodes=n[1-2] Switches=l[1-2]\nSwitchName=p2 Level=1 Nodes=n[3-4] Switches=l[3-4]\n"
+        + "".join(f"SwitchName=l{n} Level=0 Nodes=n{n} Switches=(null)\n" for n in range(1, 6)),
+        "- tree:\n    switches:\n    - {switch: top, children: 'p[1-2],l5'}\n"
+        "    - {switch: p1, children: 'l[1-2]'}\n    - {switch: p2, children: [l3, l4]}\n"
+        + "".join(f"    - {{switch: l{n}, nodes: n{n}}}\n" for n in range(1, 6)),
+    ],
+)
+def test_slurms_tree_keeps_its_levels(tmp_path, load, text):
+    (tmp_path / "t").write_text(text)
+    topology = Topology(load(discover(Request(topology=tmp_path / "t"))[0]))
+    assert topology.levels == [{"l1": "p1", "l2": "p1", "l3": "p2", "l4": "p2", "l5": "l5"}]
+    assert [topology.tier[switch] for switch in ("l5", "p2", "top")] == [1, 2, 3]
+    narrowed = load(discover(Request(topology=tmp_path / "t", nodes="n[1-2]"))[0])
+    assert [(each.name, each.children) for each in narrowed.fabric.switches] == [
+        ("p1", ("l1", "l2")),
+        ("top", ("p1",)),
+    ]
 
 
 def test_the_default_topology_of_a_yaml_file_is_taken(tmp_path):

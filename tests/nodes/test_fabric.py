@@ -1,16 +1,19 @@
 """A small rail-optimised fabric, written out as ibnetdiscover would."""
 
+from pathlib import Path
+
 import pytest
 
 from orchestrator.config.loading import load_inventory
 from orchestrator.nodes.answers import Answers
-from orchestrator.nodes.cabling import with_hosts
+from orchestrator.nodes.cabling import owners_by_guid, with_hosts
 from orchestrator.nodes.check import check_cabling
-from orchestrator.nodes.checks.fabric import judge_fabric
+from orchestrator.nodes.checks.fabric import judge_fabric, judge_saved_cabling
 from orchestrator.nodes.discover import Request, discover
 from orchestrator.nodes.inspection import Inspection
 from orchestrator.topology import Port, Topology
 from orchestrator.topology.ibnetdiscover import read_cables
+from tests.hunt.rehearsal import fat_tree
 from tests.nodes.machine import Machine, inventory
 
 RAILS = ["mlx5_0", "mlx5_2"]
@@ -164,3 +167,26 @@ def test_switches_that_share_a_description_stay_apart(tmp_path):
         "Quantum 0x0000000000000000",
         "Quantum 0x0000000000000001",
     ]
+
+
+def test_the_inventorys_own_file_is_held_against_the_nodes(tmp_path):
+    machine = Machine(serial=7)
+    owners = owners_by_guid(Answers.of({"n1": machine.output(tmp_path / "n1")}, {}).sections)
+    true = {(f"leaf{rail}", 1): machine.guid(nic) for rail, nic in enumerate(RAILS)}
+
+    def doubts(name, guids, hosts="n[1-4]"):
+        saved = {"ibnetdiscover": str(write(tmp_path / name, fabric(), guids))}
+        notes = judge_saved_cabling(inventory(hosts, nics=RAILS, fabric=saved), owners)
+        return Inspection(fabric=notes).verdict.doubts
+
+    assert doubts("same", true) == ()
+    (replaced,) = doubts("replaced", true | {("leaf1", 1): "ab"})
+    assert "n1 mlx5_2 has the GUID" in replaced and "0x00000000000000ab for it, at leaf1:1" in replaced
+    assert "no cable is known for the NICs of n5" in doubts("fewer", true, "n[1-5]")[0]
+
+
+def test_discover_keeps_the_spines_and_the_cores(tmp_path):
+    tree = fat_tree(units_per_pod=2, cores=2)
+    (tmp_path / "c.yaml").write_text(discover(Request(ibnetdiscover=Path(tree.fabric.ibnetdiscover)))[0])
+    written, cabled = Topology(load_inventory(tmp_path / "c.yaml")), Topology(tree)
+    assert (written.tier, written.levels) == (cabled.tier, cabled.levels)

@@ -9,6 +9,7 @@ from orchestrator.errors import InputError
 from orchestrator.plan.sweep import Sweep
 from orchestrator.topology import Port, Topology
 from tests.builders import ROOT, busbw, cluster, inventory, suite, write
+from tests.hunt.rehearsal import fat_tree
 
 GIB = 2**30
 
@@ -131,6 +132,20 @@ def test_copies_from_the_host_take_each_gpu_in_turn_and_then_all():
     assert [trial.gpus for trial in trials] == [*((gpu,) for gpu in range(8)), tuple(range(8))]
     with pytest.raises(InputError, match="probe-gpu"):
         rounds(inventory(), **matrix)
+
+
+def test_node_sets_climb_no_higher_than_they_must_and_share_no_pod_that_they_leave():
+    tree = fat_tree(48, units_per_pod=3, cores=2)  # four pods of three units of four nodes
+    mixed = sorted(tree.hosts, key=lambda host: (int(host[1:]) - 1) % 12 // 4)  # neighbours are in other pods
+    cluster = tree.changed(nodes=(tree.nodes[0].model_copy(update={"hosts": tuple(mixed)}),))
+    topology = Topology(cluster)
+    pod_of = {host: topology.levels[0][topology.leaves_of(host)[0][1]] for host in mixed}
+    planned = rounds(cluster, nodes=[4, 8, 16, "all"])
+    spans = [[topology.level_spanned(trial.hosts) for trial in round_.trials] for round_ in planned]
+    assert spans == [[None] * 12, ["leaf"] * 4, ["pod"] * 2, ["pod"]]
+    one, other = ({pod_of[host] for host in trial.hosts} for trial in planned[2].trials)
+    assert len(one) == len(other) == 2 and one.isdisjoint(other)
+    assert len(list(itertools.groupby(planned[3].trials[0].hosts, pod_of.get))) == 4
 
 
 def test_an_exploding_matrix_is_refused():

@@ -12,8 +12,9 @@ from orchestrator.nodes.checks.network import CABLE, FULL_RATE
 from orchestrator.nodes.checks.notes import Note, advice, fault, ok, unchecked
 from orchestrator.nodes.peers import commonest
 from orchestrator.topology import Port, Topology
-from orchestrator.topology.adapters import Cabling, listed_as
+from orchestrator.topology.adapters import Cabling, Owners, listed_as
 from orchestrator.topology.ibnetdiscover import Cable
+from orchestrator.topology.wiring import wiring_of
 from orchestrator.wording import natural
 
 RAIL_SHARE = 0.75  # of a leaf's hosts on one NIC, for the leaf to be that NIC's rail
@@ -42,6 +43,24 @@ def judge_fabric(cabling: Cabling, inventory: Inventory | None) -> tuple[Note, .
         for name, (notes, fine) in checks.items()
         for note in list(notes) or [ok(fine)]
     )
+
+
+def judge_saved_cabling(inventory: Inventory, owners: Owners) -> tuple[Note, ...]:
+    """The inventory's own file against the GUIDs that the nodes gave. Its rates may be old, and are not judged."""
+    if not inventory.fabric.ibnetdiscover:
+        return ()
+    wiring, kinds = wiring_of(inventory), inventory.kinds_by_host
+    notes = [unchecked(gap, vital=True) for gap in wiring.gaps]
+    for guid, (host, nic) in owners.items():
+        cable = wiring.adapters.get(Port(host, listed_as(nic, kinds[host].nics) or nic))
+        if cable and cable.far_guid != guid:
+            text = (
+                f"{host} {nic} has the GUID {guid:#018x}, but the file has {cable.far_guid:#018x} for it, "
+                f"at {cable.near}. Save it again with `busbw discover --fabric`"
+            )
+            notes.append(unchecked(text, vital=True))
+    fine = ok(f"it places all {len(wiring.adapters)} NICs")
+    return tuple(replace(note, check="saved cabling") for note in notes or [fine])
 
 
 def _computes(cable: Cable, kinds: dict[str, Kind]) -> bool:

@@ -1,6 +1,7 @@
 """`busbw discover`: from Slurm, from nodes over SSH and from saved files, to an inventory."""
 
 import re
+import shutil
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +17,7 @@ from orchestrator.nodes import saved
 from orchestrator.nodes.answers import Answers, hosts_by
 from orchestrator.nodes.cabling import with_hosts
 from orchestrator.nodes.collect import ask
+from orchestrator.nodes.discover import fabric
 from orchestrator.nodes.discover.slurm import survey_slurm
 from orchestrator.nodes.discover.survey import Gres, Survey
 from orchestrator.nodes.discover.writing import inventory_text
@@ -36,6 +38,8 @@ class Request:
     hostfile: Path | None = None
     head: str | None = None
     ibnetdiscover: Path | None = None
+    fabric: Path | None = None
+    fabric_via: str | None = None
     topology: Path | None = None
     nodes: str | None = None
     gpus: int | None = None
@@ -49,7 +53,6 @@ class Request:
 
 def discover(request: Request) -> tuple[str, list[str]]:
     """The inventory's text, and messages for the user. Saved files alone reach out to nothing."""
-    cables = read_cables(request.ibnetdiscover) if request.ibnetdiscover else ()
     topology = saved.read_topology_file(request.topology) if request.topology else None
     devices = _nic_names(request.nic_names)
     wanted = None if request.nodes is None else set(saved.hosts_in(request.nodes, "--nodes"))
@@ -60,18 +63,43 @@ def discover(request: Request) -> tuple[str, list[str]]:
         )
     if request.head and not (request.over_ssh or request.ssh):
         raise InputError("--head is a way to the nodes over SSH. Add --hosts or --hostfile")
+    if request.fabric and (request.ibnetdiscover or request.topology):
+        raise InputError("--fabric takes the place of --ibnetdiscover and --topology. Give one of them")
+    if request.fabric_via is not None and not request.fabric:
+        raise InputError("--fabric-via is for --fabric. Add that, with a folder")
+    files, messages = fabric.save(request.fabric, request.fabric_via) if request.fabric else ({}, [])
+    cabling_file = Path(files["ibnetdiscover"]) if files else request.ibnetdiscover
+    cables = read_cables(cabling_file) if cabling_file else ()
     if request.over_ssh:
         survey = _over_ssh(request, wanted)
+    elif files and not named_slurm:
+        survey = _through_slurm_if_any(request, cables, wanted)
     elif named_slurm or not (request.ibnetdiscover or request.topology):
         survey = _through_slurm(request, wanted)
     else:
         survey = _from_files(cables, topology, wanted)
     survey.gpus, survey.topology = request.gpus, topology or survey.topology
-    survey.sources += [path.name for path in (request.ibnetdiscover, request.topology) if path]
+    survey.sources += [path.name for path in (cabling_file, request.topology) if path]
     if cables:
         survey.cabling = with_hosts(cables, survey.hosts, survey.answers.sections, devices)
     silence = hosts_by(survey.answers.silent.items())
-    return inventory_text(survey), [f"nothing from {fold(hosts)}: {why}" for why, hosts in silence.items()]
+    messages += [f"nothing from {fold(hosts)}: {why}" for why, hosts in silence.items()]
+    if files:
+        survey.fabric_keys = files | fabric.naming_keys(survey, cables, devices, Path(files["routes"]).parent)
+    text = inventory_text(survey)
+    return text, messages + (fabric.gaps_in(text) if files else [])
+
+
+def _through_slurm_if_any(request: Request, cables: tuple[Cable, ...], wanted: set[str] | None) -> Survey:
+    why = "there is no sinfo here"
+    try:
+        if shutil.which("sinfo"):
+            return _through_slurm(request, wanted)
+    except Stopped as error:
+        why = str(error)
+    survey = _from_files(cables, None, wanted)
+    survey.remarks.append(f"The nodes are those that the fabric names, not Slurm's: {why}")
+    return survey
 
 
 def _through_slurm(request: Request, wanted: set[str] | None) -> Survey:

@@ -21,12 +21,18 @@ class LeafEntry:
     nics: tuple[str, ...] = ()
     uplinks: int = 0
     remark: str = ""
+    switches: tuple[str, ...] = ()  # where it stands for others than the one of its name
 
 
 def from_topology(topology: Topology, nics: Nics) -> list[LeafEntry]:
     places = ((host, name) for name, hosts in topology.leaves.items() for host in hosts if host in nics)
     return [
-        LeafEntry("+".join(names), hosts, remark="UNKNOWN: which NIC is on which" if names[1:] else "")
+        LeafEntry(
+            "+".join(names),
+            hosts,
+            remark="UNKNOWN: which NIC is on which" if names[1:] else "",
+            switches=names,
+        )
         for names, hosts in _by_switches(places).items()
     ]
 
@@ -76,9 +82,10 @@ def _without_names(
         name += " (unnamed NICs)" * (name in taken)
         if switches[1:]:
             counts = ", ".join(str(uplinks[switch]) for switch in switches)
-            yield LeafEntry(name, hosts, remark=f"rails need the NICs' names; their uplinks: {counts}")
+            remark = f"rails need the NICs' names; their uplinks: {counts}"
+            yield LeafEntry(name, hosts, remark=remark, switches=switches)
         else:
-            yield LeafEntry(name, hosts, uplinks=uplinks[switches[0]])
+            yield LeafEntry(name, hosts, uplinks=uplinks[switches[0]], switches=switches)
 
 
 def _by_switches(places: Iterable[tuple[str, str]]) -> dict[tuple[str, ...], list[str]]:

@@ -25,4 +25,5 @@ class Survey:
     answers: Answers = field(default_factory=Answers)
     topology: Topology | None = None
     cabling: Cabling | None = None
+    fabric_keys: dict[str, Any] = field(default_factory=dict)  # saved files, in the place of `leaves`
     remarks: list[str] = field(default_factory=list)

@@ -7,9 +7,10 @@ from typing import Any
 
 import yaml
 
+from orchestrator.config.fabric import switch_names
 from orchestrator.config.hostlist import fold
 from orchestrator.config.inventory import Inventory
-from orchestrator.nodes.discover import leaves
+from orchestrator.nodes.discover import leaves, switches
 from orchestrator.nodes.discover.builds import Entry, entries
 from orchestrator.nodes.discover.survey import Survey
 from orchestrator.nodes.facts import Node, like_nodes
@@ -90,11 +91,16 @@ def _accepted(model: str | None) -> bool:
 
 
 def _fabric(survey: Survey, found: list[Entry]) -> Iterator[str]:
+    if survey.fabric_keys:
+        yield from _fabric_heading()
+        yield from (f"  {_line(key, value)}" for key, value in survey.fabric_keys.items())
+        return
     nics = {host: entry.nics for entry in found for host in entry.hosts}
     listed = leaves.from_cabling(survey.cabling, nics) if survey.cabling else []
+    children = switches.children_in(survey.cabling) if survey.cabling and listed else {}
     remark = "UNKNOWN: some adapters do not bear their host's name" if _nameless(survey) else ""
     if not listed and survey.topology:
-        listed = leaves.from_topology(survey.topology, nics)
+        listed, children = leaves.from_topology(survey.topology, nics), survey.topology.children
         remark = (
             "Slurm's blocks, which may be NVLink domains"
             if survey.topology.blocks
@@ -102,10 +108,9 @@ def _fabric(survey: Survey, found: list[Entry]) -> Iterator[str]:
         )
         remark += ". UNKNOWN: rails and uplinks; give --ibnetdiscover"
     if not listed:
-        yield _line("fabric", None, "UNKNOWN: give --ibnetdiscover or --topology")
+        yield _line("fabric", None, "UNKNOWN: give --fabric, --ibnetdiscover or --topology")
         return
-    yield "fabric:"
-    yield "  " + _line("adaptive_routing", None, "UNKNOWN: whether the design calls for it")
+    yield from _fabric_heading()
     yield _commented("  leaves:", remark)
     for leaf in listed:
         keys = {
@@ -117,6 +122,23 @@ def _fabric(survey: Survey, found: list[Entry]) -> Iterator[str]:
         yield _commented(f"    - {_yaml({key: value for key, value in keys.items() if value})}", leaf.remark)
     if loose := nics.keys() - {host for leaf in listed for host in leaf.hosts}:
         yield f"    # UNKNOWN: the leaves of {one_line(fold(loose))}"
+    if upper := switches.above(listed, children):
+        yield "  switches:"
+        yield from (
+            f"    - {_yaml({'name': name, 'children': _short(below)})}" for name, below in upper.items()
+        )
+
+
+def _fabric_heading() -> Iterator[str]:
+    yield "fabric:"
+    yield "  " + _line("adaptive_routing", None, "UNKNOWN: whether the design calls for it")
+
+
+def _short(names: list[str]) -> str | list[str]:
+    """As a range, where that means the same."""
+    if any(switch_names(name) != (name,) for name in names):
+        return names
+    return folded if set(switch_names(folded := fold(names))) == set(names) else names
 
 
 def _nameless(survey: Survey) -> bool:
