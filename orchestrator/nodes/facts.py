@@ -123,7 +123,7 @@ class Node:
             f"NIC firmware ({board})": _listed(port.firmware for port in ports if port.board == board)
             for board in sorted({port.board for port in ports})
         }
-        return {name: version for name, version in versions.items() if version}
+        return {one_line(name): one_line(version) for name, version in versions.items() if version}
 
     def description(self, nics: Iterable[str]) -> dict[str, str]:
         """Hardware and versions, in a few words each."""
