@@ -18,12 +18,12 @@ _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 def read_pieces(path: Path, most_bytes: int) -> Iterator[str]:
     """Whole lines, without what terminals and web pages leave in them. The file may be compressed."""
     with Content(path, str(path)) as content:
-        start, size = content.start(), 0
+        start, size, on_disk = content.start(), 0, path.stat().st_size if path.is_file() else 0
         if form_of(start) != "text":
             raise InputError(f"{path}: not text. Unpack it, or save it as UTF-8")
         try:
             for piece in content.text(start, _PIECE):
-                if (size := size + len(piece)) > most_bytes or path.stat().st_size > most_bytes:
+                if max(size := size + len(piece), on_disk) > most_bytes:
                     raise InputError(f"{path}: larger than the limit of {most_bytes // 2**20:,} MiB")
                 plain = _COLOUR.sub("", piece) if "\x1b" in piece else piece
                 yield plain.replace("\N{NO-BREAK SPACE}", " ")

@@ -23,7 +23,8 @@ _OTHER_NAME = re.compile(
 )
 _ZIP_INSIDE = re.compile(r"(?i)\.(?:xlsx|docx|pptx|od[stp]|whl|egg|jar|npz|pth?|ckpt)$")
 _OF_A_RUN = re.compile(
-    r"\..*|(?:run|state|verdict|nodes-\w+)\.json|report\.(?:md|html|plots)|results\.csv|cancel|rounds|interrupted|job|probe"
+    r"\..*|(?:run|state|verdict|nodes-\w+)\.json|report\.(?:md|html|plots)|results\.csv|cancel"
+    r"|rounds|interrupted|job|probe|fabric"
 )
 _FORMAT = re.compile(rb'"format": *\d')  # other tools write a run.json too
 NO_OUTPUT = "holds no output of nccl-tests"

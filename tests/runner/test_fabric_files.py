@@ -29,6 +29,7 @@ def test_a_moved_run_resumes_and_reports_without_the_originals(tmp_path, invento
     moved = (tmp_path / "run").rename(tmp_path / "moved")
     assert Topology(Run.open(moved).inventory).has_tables
     assert busbw("resume", moved).returncode == 1
+    assert "fabric" not in busbw("parse", moved).stderr
     archive = shutil.make_archive(tmp_path / "packed", "gztar", tmp_path, "moved")
     findings = verdict(moved)["findings"]
     shutil.rmtree(moved)
