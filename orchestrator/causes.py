@@ -3,6 +3,10 @@
 from typing import Literal, NamedTuple
 
 HUNT = "Run `busbw hunt` to name the part."
+REPLACE_CABLE = (
+    "Leave the nodes in service. Confirm it by the rate and the error counters of both ports; "
+    "then disable the port and replace the cable."
+)
 
 # host:   a host whose log shows it has the fault.
 # path:   it lies between hosts, so the host that reports it may be the healthy end.

@@ -173,6 +173,9 @@ class Verdict:
     advice: tuple[str, ...] = ()  # worth knowing, and no obstacle
     undecided: tuple[str, ...] = ()  # hosts that a doubt concerns: neither good nor bad
     untested: tuple[str, ...] = ()  # hosts that ran, but not the test that matters
+    busy_cables: tuple[tuple[str, str], ...] = ()  # slow, but other jobs may have shared them
+    # For a hunt with forwarding tables: in how many directions each cable between switches was measured.
+    cables: Mapping[tuple[str, str], int] = field(default_factory=dict)
     # For each kind of part that a pass holds for, the smallest loss that would have shown.
     smallest_loss: Mapping[str, float] = field(default_factory=dict)
 
@@ -190,5 +193,7 @@ def combined(verdicts: Iterable[Verdict]) -> Verdict:
         tuple(dict.fromkeys(advice for part in parts for advice in part.advice)),
         tuple(dict.fromkeys(host for part in parts for host in part.undecided)),
         tuple(dict.fromkeys(host for part in parts for host in part.untested)),
+        tuple(dict.fromkeys(cable for part in parts for cable in part.busy_cables)),
+        dict(sorted((item for part in parts for item in part.cables.items()), key=lambda item: item[1])),
         dict(sorted({name: loss for loss, name in losses}.items())),  # the least sensitive run speaks
     )

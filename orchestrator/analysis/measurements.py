@@ -52,7 +52,7 @@ class Origin:
 
     @cached_property
     def traffic(self) -> Traffic:
-        return Traffic(Topology(self.inventory, self.host_memory))
+        return Traffic(Topology(self.inventory, self.host_memory), by_tables=self.hunt)
 
     @property
     def topology(self) -> Topology:

@@ -1,19 +1,20 @@
 """The rule for blame. The inference only suspects, so that a wrong model cannot drain a good node."""
 
 import math
-from collections import defaultdict
-from collections.abc import Hashable, Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Container, Hashable, Iterable, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
 from orchestrator.analysis.measurements import Origin
 from orchestrator.diagnosis.contrasts import SAME
 from orchestrator.diagnosis.evidence import Evidence
-from orchestrator.diagnosis.inference import Inference, Suspect
+from orchestrator.diagnosis.inference import LINKS, Inference, Suspect
 from orchestrator.diagnosis.observations import grouped
 from orchestrator.topology import Component, Port
+from orchestrator.topology.components import OF_TABLES
 
-VOUCHED = ("port", "gpu", "switch", "uplinks")  # a hidden route cannot be tested apart from its trial
+VOUCHED = ("port", "gpu", "switch", "uplinks", "link")  # a hidden route cannot be tested apart from its trial
 SWITCH_PORTS = 3  # fewer slow ports may each have a fault of their own
 FAST_PORTS = 1 / 8  # of a slow switch's trials, since a port or two may be on the wrong leaf of the map
 SIGNIFICANT = 0.001
@@ -47,6 +48,8 @@ def owner(component: Component) -> Hashable:
     """What someone would have to take out of service."""
     if component.kind in ("route", "uplinks"):
         return "uplinks", component.switch
+    if component.kind == "link":
+        return component.cable
     if component.kind in ("scale", "spreading"):
         return "routing"
     if component.kind in ("launch", "cluster"):
@@ -81,6 +84,8 @@ class Blame:
             return False
         if kind == "switch":
             return self._slows_every_port(suspect, proofs)
+        if kind == "spine":
+            return _cables_to_explain(proofs) >= SWITCH_PORTS
         if standard.vouched and kind != "uplinks" and not self._stands_out(suspect):
             return False
         if standard.vouched and (self.far_side(suspect) or self._may_be_the_uplinks(suspect, proofs)):
@@ -105,7 +110,7 @@ class Blame:
         steady = (other for other in inference.suspects if other.component.host and not other.intermittent)
         left_out = own.union(*(other.bad for other in steady))
         others = [item for item in inference.evidence if item not in left_out and not item.collided]
-        if suspect.component.kind == "route":
+        if suspect.component.kind in LINKS:
             own = {item for item in own if not (item.contested or item.collided)}
             others = [item for item in others if item.crosses and not item.contested]
         as_bad = sum(item.bad and not item.beats(typical) for item in others)
@@ -123,7 +128,7 @@ class Blame:
             return proofs
         if not self._standard.fresh:
             return proofs + 1
-        return 2 * proofs if kind == "route" or (suspect.intermittent and kind != "switch") else proofs
+        return 2 * proofs if kind in LINKS or (suspect.intermittent and kind != "switch") else proofs
 
     def proofs(self, suspect: Suspect) -> list[Evidence]:
         """Its bad trials in which everything else was known to be good, and that had a control."""
@@ -142,7 +147,7 @@ class Blame:
         if component.kind in ("gpu", "board") and item.observation.nics:
             return [] if _is_paced_by(suspect, item) else list(item.components)
         since = item.round if self._standard.vouched else 0
-        if component.kind in ("route", "uplinks"):  # their ports are busy in each of their trials
+        if component.kind in (*LINKS, "uplinks", "spine"):  # their ports are busy in each of their trials
             since = min(since, suspect.rounds[0])
         topology = item.observation.topology
         others = (
@@ -151,7 +156,8 @@ class Blame:
             if part.kind in VOUCHED and part != component and not _is_part_of(part, suspect)
             if not (component.kind == "switch" and topology.leaf_of.get(part.port) == component.switch)
         )
-        return [part for part in others if not self._did_better(part, item, since)]
+        own = set(suspect.bad if component.kind in OF_TABLES else ())  # its probes share their leaves
+        return [part for part in others if not self._did_better(part, item, since, own)]
 
     def far_side(self, suspect: Suspect) -> list[Component]:
         """Routes that must do well before a route is blamed: one bad uplink of the other leaf may carry them all."""
@@ -169,9 +175,13 @@ class Blame:
         needed = 2 if self._inference.is_busy else 1
         return [route for own in sorted(untried, key=len)[:needed] for route in own]
 
-    def _did_better(self, part: Component, item: Evidence, since: int) -> bool:
+    def _did_better(self, part: Component, item: Evidence, since: int, but: Container[Evidence] = ()) -> bool:
         """A switch's other trials of the same round have the last word, since its fault may come and go."""
-        others = [other for other in self._inference.bearing_on(part, item.test) if other is not item]
+        others = [
+            other
+            for other in self._inference.bearing_on(part, item.test)
+            if other is not item and other not in but
+        ]
         beside = [other for other in others if other.round == item.round and not other.collided]
         if part.kind == "switch" and self._standard.fresh and beside:
             others = beside
@@ -219,6 +229,15 @@ class Blame:
         )
 
 
+def _cables_to_explain(slow: Sequence[Evidence]) -> int:
+    """How many would have to be bad, were the switch between them good."""
+    paths, count = [{link.cable for link in item.observation.links} for item in slow], 0
+    while any(paths):
+        worst = Counter(cable for path in paths for cable in path).most_common(1)[0][0]
+        paths, count = [path for path in paths if worst not in path], count + 1
+    return count
+
+
 def _binomial_tail(least: int, tries: int, chance: float) -> float:
     counts = range(least, tries + 1)
     return sum(math.comb(tries, count) * chance**count * (1 - chance) ** (tries - count) for count in counts)
@@ -232,6 +251,10 @@ def _is_paced_by(suspect: Suspect, ring: Evidence) -> bool:
 
 def _is_part_of(part: Component, suspect: Suspect) -> bool:
     """Parts that the trials cannot tell from the suspect are blamed with it, as are a node's own."""
+    if part.kind == "link" and suspect.component.kind == "spine":
+        return any(end.switch == suspect.component.detail for end in part.ends)
+    if part.kind == "link" and owner(part) == owner(suspect.component):
+        return True
     return part in suspect.rivals or (
         suspect.component.kind in ("node", "board") and part.host == suspect.component.host
     )

@@ -8,7 +8,7 @@ from statistics import fmean
 
 from orchestrator.diagnosis.evidence import Event, Evidence
 from orchestrator.diagnosis.observations import grouped
-from orchestrator.topology import Component
+from orchestrator.topology import Component, Topology
 from orchestrator.topology.graph import Switch
 
 FULL_LOAD = 0.75  # of the flows that a leaf is built for
@@ -33,8 +33,9 @@ class Exchange:
 
     @property
     def partners(self) -> list[str]:
-        leaves = dict.fromkeys(leaf for pair in self.pairs for leaf in pair.observation.flows)
-        return [leaf for leaf in leaves if leaf != self.switch.name]
+        leaf_of = self.pairs[0].observation.topology.leaf_of
+        leaves = dict.fromkeys(leaf_of.get(port) for pair in self.pairs for port in pair.observation.ports)
+        return [leaf for leaf in leaves if leaf and leaf != self.switch.name]
 
 
 def full_load(switch: Switch) -> int:
@@ -42,13 +43,14 @@ def full_load(switch: Switch) -> int:
 
 
 class Exchanges:
-    def __init__(self, pairs: Sequence[Evidence]) -> None:
+    def __init__(self, pairs: Sequence[Evidence], topology: Topology) -> None:
+        self._topology = topology
         found: dict[tuple[str, int], Exchange] = {}
         for pair in pairs:
             seen = pair.observation
-            for leaf in seen.flows:
+            for leaf in filter(topology.switches.__contains__, seen.flows):
                 if (leaf, pair.round) not in found:
-                    found[leaf, pair.round] = Exchange(seen.topology.switches[leaf], [], [], seen.is_adaptive)
+                    found[leaf, pair.round] = Exchange(topology.switches[leaf], [], [], seen.is_adaptive)
                 found[leaf, pair.round].pairs.append(pair)
                 found[leaf, pair.round].shares.append(min(1, math.exp(pair.level + pair.baseline.slow_round)))
         self.of = grouped(found.values(), lambda exchange: exchange.switch.name)
@@ -63,6 +65,8 @@ class Exchanges:
 
     def capacity(self, leaf: str) -> float:
         """In links: the design's, unless it is not stated or the leaf has fallen short of it."""
+        if leaf not in self._topology.switches:
+            return self._topology.bundles[leaf].uplinks or 1
         full = self.full.get(leaf)
         stated = self.of[leaf][0].switch.uplinks if leaf in self.of else None
         if stated and not (full and all(map(self._is_short, full))):

@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from orchestrator.diagnosis.evidence import CLEARLY_FASTER, Evidence
+from orchestrator.diagnosis.evidence import Evidence
 from orchestrator.diagnosis.observations import grouped
 
 ALIKE = 0.14  # as a logarithm: a rival within this is as slow
@@ -26,18 +26,13 @@ def mark_collisions(pairs: Sequence[Evidence]) -> None:
     for in_plane in grouped(slow, lambda item: item.observation.plane).values():
         _mark_contested(in_plane)
     for item in slow:
-        item.collided = any(
-            _fills_a_link(item, slow_on[leaf], crowd[leaf]) for leaf in item.observation.flows
-        )
+        leaves = item.observation.flows
+        if item.observation.links:  # the tables keep it apart from the others, unless they are stale
+            item.contested = _share(item) < HALF and any(_as_slow(item, slow_on[leaf]) > 1 for leaf in leaves)
+        else:
+            item.collided = any(_fills_a_link(item, slow_on[leaf], crowd[leaf]) for leaf in leaves)
     for item in slow:
         item.excuse = -item.level if item.collided else item.excuse
-
-
-def contest_with_rings(pairs: Sequence[Evidence], rings: Sequence[Evidence]) -> None:
-    """A ring is on every leaf of its plane, so a slow one may have met any pair of its round."""
-    slow = {(ring.round, ring.observation.plane) for ring in rings if ring.level < -CLEARLY_FASTER}
-    for item in pairs if slow else ():
-        item.contested |= item.bad and (item.round, item.observation.plane) in slow
 
 
 def _fills_a_link(item: Evidence, slow: Iterable[Evidence], crowd: int) -> bool:

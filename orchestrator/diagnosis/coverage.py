@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from orchestrator.diagnosis.evidence import Evidence
-from orchestrator.diagnosis.inference import PATH_LOSS
+from orchestrator.diagnosis.inference import LINKS, PATH_LOSS
 from orchestrator.topology import Component
 
 # The odds against the mildest fault that clear a part after 1, 2, 3 trials. Asking less each time ends the
@@ -25,7 +25,7 @@ class Coverage:
             usual = -item.odds(-item.sought)
             for_routes = -item.odds(-max(item.sought, PATH_LOSS))
             for part in item.components:
-                self._support[part] += for_routes if part.kind == "route" else usual
+                self._support[part] += for_routes if part.kind in LINKS else usual
             if item.level > -item.threshold:  # one that is slow with an excuse has shown nothing
                 self._trials.update(item.components)
 

@@ -15,11 +15,13 @@ from orchestrator.diagnosis.coverage import Coverage
 from orchestrator.diagnosis.evidence import Evidence
 from orchestrator.diagnosis.facts import Facts
 from orchestrator.diagnosis.hidden_switch import behind_a_switch
-from orchestrator.diagnosis.inference import Inference, Suspect, could_cause
+from orchestrator.diagnosis.inference import LINKS, Inference, Suspect, could_cause
 from orchestrator.diagnosis.observations import Observation
 from orchestrator.diagnosis.speed import shortfall_evidence, speed_evidence
+from orchestrator.diagnosis.stale_tables import contradictions
 from orchestrator.diagnosis.steadiness import steadiness_evidence
 from orchestrator.topology import Component, Port, Topology
+from orchestrator.topology.components import OF_TABLES
 
 SymptomName = Literal["failing", "slow", "unsteady", "short", "below"]
 # How often healthy parts show each symptom, until the trials tell. These are a busy cluster's figures.
@@ -76,7 +78,7 @@ class Case:
         """It accounts for every slow trial through its part."""
         if self.component.kind in ("scale", "spreading"):
             return self.standing == "proved" and self.routing_cause is not None
-        return self.standing == "proved" and self.component.kind in ("port", "route", "uplinks")
+        return self.standing == "proved" and self.component.kind in ("port", "uplinks", "spine", *LINKS)
 
     @property
     def is_acs(self) -> bool:
@@ -95,7 +97,11 @@ class Diagnosis:
         self.facts = Facts(observations)
         self.baselines = Baselines([*observations, *peers])
         self.contrasts = Contrasts(observations, self.baselines)
-        self.speed, self.exchanges = speed_evidence(observations, self.baselines)
+        self.speed, self.exchanges = speed_evidence(observations, self.baselines, self.topology)
+        self.against_tables = contradictions(self.speed)
+        for item in self.speed if self.against_tables else ():
+            if item.bad and item.observation.links:  # on unknown routes, any of them may have collided
+                item.collided, item.excuse = True, -item.level
         evidence: dict[SymptomName, Sequence[Evidence]] = {
             "failing": self.facts.failure_evidence(),
             "slow": self._unspoiled(self.speed),
@@ -116,6 +122,7 @@ class Diagnosis:
             for suspect in found.suspects
         ]
         _share_standings(cases, self.topology)
+        self.other_jobs_stay = any(case.standing == "busy" for case in cases)
         self.cases = self._without_echoes(cases)
         self.hidden_switches = self._mark_hidden_switches()
 
@@ -150,14 +157,14 @@ class Diagnosis:
         if kind in ("cluster", "node") and case.is_acs and not suspect.rivals:
             case.standing = "proved"  # no slow round makes GDR off the faster
         elif (
-            kind in ("route", "uplinks", "path")
-            and symptom != "failing"
-            and _may_be_busy(case, self.topology)
+            kind in (*LINKS, "uplinks", "path") and symptom != "failing" and _may_be_busy(case, self.topology)
         ):
             case.standing = "busy"
         elif case.standing != "proved":
             pass
-        elif kind in ("port", "route") and not case.is_acs and self._is_contested(case):
+        elif kind in OF_TABLES and self.against_tables:
+            case.standing = "unproved"
+        elif kind in ("port", *LINKS) and not case.is_acs and self._is_contested(case):
             case.standing = "contested"
         elif symptom == "slow" and self.has_recovered(case) and case.port not in self.topology.leaf_of:
             case.standing = "unproved"  # other jobs on a link that nobody knows of would do the same
@@ -178,7 +185,7 @@ class Diagnosis:
         return adaptive >= self.standard.proofs or self.exchanges.are_balanced(suspect.component.switch or "")
 
     def _carries_several(self, suspect: Suspect) -> bool:
-        bests = [self.exchanges.best(leaf) for leaf in suspect.bad[0].observation.flows]
+        bests = [self.exchanges.best(leaf) for leaf in suspect.first.flows if leaf in self.topology.switches]
         return bool(bests) and median(bests) > 1.2
 
     def _without_echoes(self, cases: Sequence[Case]) -> list[Case]:
@@ -188,9 +195,6 @@ class Diagnosis:
             if case.is_settled and _fault_of(case.component, True) not in speaker:
                 speaker.setdefault(_fault_of(case.component, case.is_acs), case)
         self._faults = set(speaker)
-        if any(case.standing == "busy" for case in cases):
-            shared = (name for name, switch in self.topology.switches.items() if switch.shared)
-            self._faults.update(owner(Component("uplinks", switch=name)) for name in shared)
 
         slow_alone = {case.component.host for case in cases if case.component.kind in ("gpu", "board")}
 
@@ -244,7 +248,8 @@ class Diagnosis:
     def _is_behind_a_fault(self, item: Evidence) -> bool:
         """A bad uplink slows routes that were never traced, and a flapping NIC slows a trial now and then."""
         faults = (_fault_of(part, wide) for part in item.components for wide in (True, False))
-        return bool(self._faults) and bool(item.observation.rate) and not self._faults.isdisjoint(faults)
+        shared = self.other_jobs_stay and any(map(self.topology.is_shared, item.components))
+        return bool(item.observation.rate) and (shared or not self._faults.isdisjoint(faults))
 
     def hosts_of(self, case: Case) -> tuple[str, ...]:
         """The nodes that may be at fault."""
@@ -259,8 +264,7 @@ class Diagnosis:
 
 def _on_shared_links(case: Case, topology: Topology) -> bool:
     links = [part for part in case.contenders if part.kind != "path"]
-    on_links = bool(links) and all(part.kind in ("route", "uplinks") for part in links)
-    return on_links and all(topology.switches[part.switch or ""].shared for part in links)
+    return bool(links) and all(map(topology.is_shared, links))
 
 
 def _may_be_busy(case: Case, topology: Topology) -> bool:
@@ -285,4 +289,4 @@ def _fault_of(component: Component, whole_node: bool) -> Hashable:
     """The same for all that one fault slows: a leaf's routes, both ways of a port, or all of a node behind ACS."""
     if component.kind == "port":
         return Component("port", component.host) if whole_node else component.port
-    return owner(component) if component.kind in ("route", "uplinks", "scale", "spreading") else component
+    return owner(component) if component.kind in (*LINKS, "uplinks", "scale", "spreading") else component

@@ -7,8 +7,10 @@ from orchestrator.causes import CAUSES
 from orchestrator.diagnosis.diagnosis import Case, Diagnosis
 from orchestrator.diagnosis.facts import Fact
 from orchestrator.diagnosis.observations import Observation, grouped, hosts_of
+from orchestrator.diagnosis.phrases import in_fabric
 from orchestrator.diagnosis.symptoms import Symptom
 from orchestrator.model import Finding, Verdict
+from orchestrator.topology.components import OF_TABLES
 from orchestrator.wording import MOST_PROOFS, counted, hostlist, size_text
 
 WITHOUT_GDR_ON_PURPOSE = " If these nodes are not meant to have GDR, set NCCL_NET_GDR_LEVEL: LOC in `env`."
@@ -59,10 +61,10 @@ def of_failures(case: Case, diagnosis: Diagnosis) -> Verdict:
     if case.standing == "proved" and cause:
         if component.host and any(component.host not in seen.hosts for seen in diagnosis.facts.worked):
             return Verdict((_on_a_host(case, cause, symptoms, diagnosis),))
-        if component.switch:
-            fault = "slow-switch" if component.kind == "switch" else "bad-uplink"
+        if component.switch or component.kind in OF_TABLES:
+            fault = "slow-switch" if component.kind in ("switch", "spine") else "bad-uplink"
             summary = f"Nothing got through {component} in {counted(len(symptoms), 'trial')}."
-            finding = _finding(fault, "", symptoms, summary=summary, leaf=component.switch)
+            finding = in_fabric(_finding(fault, "", symptoms, summary=summary), component, diagnosis.topology)
             return Verdict((finding,), undecided=diagnosis.hosts_of(case))
         if component.kind == "path" and len(symptoms) > 1:
             hosts = diagnosis.hosts_of(case)
@@ -125,7 +127,6 @@ def _finding(
     summary: str = "",
     host: str | None = None,
     nic: str | None = None,
-    leaf: str | None = None,
 ) -> Finding:
     trials = tuple(dict.fromkeys(symptom.observation.id for symptom in symptoms))
     what = CAUSES[cause].text + (f" ({nic})" if nic else "")
@@ -135,7 +136,6 @@ def _finding(
         action or CAUSES[cause].action,
         host=host,
         nic=nic,
-        leaf=leaf,
         figures={"trials": len(trials), "failed_trials": len(trials)},
         trials=trials[:MOST_PROOFS],
         evidence=tuple(dict.fromkeys(symptom.line for symptom in symptoms))[:3],

@@ -13,6 +13,7 @@ from statistics import median
 from orchestrator.diagnosis.evidence import THRESHOLD_SHARE, Event, Evidence, learn_chance
 from orchestrator.diagnosis.observations import Observation, grouped
 from orchestrator.topology import Component
+from orchestrator.topology.components import OF_TABLES
 
 RARITY = 1.5  # before any trial, one cluster in e^1.5 has a fault in some part of a given kind
 LAST_RESORT = 3  # times rarer
@@ -22,12 +23,14 @@ STEADY_SHARE = 0.6  # of a part's trials are slow at least, if its fault is alwa
 STRAYS = 0.2  # of a switch's slow trials
 INTERMITTENT = 2.0  # the cost of a fault that comes late, or comes and goes
 # Other jobs and slow rounds would pass for an intermittent fault in these.
-ALWAYS_PRESENT = ("cluster", "scale", "spreading", "path", "route", "uplinks")
+ALWAYS_PRESENT = ("cluster", "scale", "spreading", "path", "route", "uplinks", *OF_TABLES)
 # One job or one slow moment spoils many trials at once, so a round is one vote; more for what many ports share.
-VOTES = {"switch": 4, "cluster": 8, "launch": 4, "node": 4}
+VOTES = {"switch": 4, "spine": 4, "cluster": 8, "launch": 4, "node": 4}
 # Healthy paths differ by up to 11%, so on a path the search is for the loss of a quarter, one lane of a link.
 PATH_LOSS = -math.log(0.75)
-PATHS = ("route", "path")
+LINKS = ("route", "link", "cable")  # between switches
+PATHS = (*LINKS, "path")
+OF_PAIRS = ("port", "switch", "spine", *LINKS)
 
 
 @dataclass(eq=False)
@@ -69,6 +72,7 @@ class Inference:
         self.explained: dict[Evidence, Suspect] = {}
         self._held_to: dict[Evidence, float] = {}  # by a suspect that explains only part of the loss
         bad = [item for item in evidence if item.bad]
+        _add_cables(evidence, bad)
         # Only components with a bad trial can be suspects, so only they are looked up.
         self._through: dict[Component, list[tuple[Evidence, bool]]] = {
             part: [] for item in bad for part in item.components + item.touched
@@ -94,6 +98,7 @@ class Inference:
                     if part in through:
                         through[part].append((item, speaks))
         self._counts = Counter(part.kind for part in everything)
+        self._counts["cable"] = self._counts["link"] // 2 + 1
         self._places = len({item.observation.place for item in self.evidence})
 
     def bearing_on(self, component: Component, test: Hashable) -> Iterator[Evidence]:
@@ -123,7 +128,7 @@ class Inference:
         counts = Counter(part for item in suspect.bad for part in item.components + item.touched)
         beside = [part for part, count in counts.items() if count >= len(suspect.bad) - 1]
         if any(not item.observation.nics for item in suspect.bad):  # the network cannot slow a node alone
-            beside = [part for part in beside if part.kind not in ("port", "switch", "route", "scale")]
+            beside = [part for part in beside if part.kind not in (*OF_PAIRS, "scale")]
         before = {
             part: odds
             for part in beside
@@ -132,9 +137,11 @@ class Inference:
         for item in list(suspect.bad):
             depth = suspect.depths[item.test]
             # A slow NIC on a slow switch is slower still.
-            if suspect.component.kind in ("switch", "cluster") and item.level + item.excuse < depth - max(
-                item.sought, -depth / 4
-            ):
+            if suspect.component.kind in (
+                "switch",
+                "spine",
+                "cluster",
+            ) and item.level + item.excuse < depth - max(item.sought, -depth / 4):
                 self._held_to[item] = depth
                 suspect.bad.remove(item)
             else:
@@ -158,7 +165,7 @@ class Inference:
     def _weigh(self, component: Component) -> Suspect | None:
         """The case against one component, from the trials that no suspect explains yet."""
         own = [(item, speaks) for item, speaks in self._through[component] if item not in self.explained]
-        if component.kind in ("port", "switch", "route"):  # a hunt's ring holds many, and pairs tell which
+        if component.kind in OF_PAIRS:  # a hunt's ring holds many, and pairs tell which
             own = [
                 (item, speaks) for item, speaks in own if not (item.bad and item.observation.is_sampled_ring)
             ]
@@ -191,6 +198,15 @@ class Inference:
         if not _may_come_and_go(component, bad) or steady >= intermittent:
             return Suspect(component, steady - cost, depths, bad, False)
         return Suspect(component, intermittent - cost, depths, bad, True)
+
+
+def _add_cables(evidence: Sequence[Evidence], bad: Sequence[Evidence]) -> None:
+    """A fault may lie in both directions of a cable. Only cables with a bad trial need that hypothesis."""
+    links = {link for item in bad for link in item.observation.links}
+    cable_of = {way: link.cable for link in links for way in (link, link.reverse)}
+    for item in evidence if links else ():
+        if item.observation.links and not cable_of.keys().isdisjoint(item.observation.links):
+            item.components += tuple(dict.fromkeys(filter(None, map(cable_of.get, item.components))))
 
 
 def _is_often_good(component: Component, evidence: Sequence[Evidence]) -> bool:

@@ -1,7 +1,7 @@
 """A trial as the diagnosis sees it: what it loaded, when, and how fast it was. Why it ran plays no part."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from statistics import median
 from typing import TypeVar
@@ -29,6 +29,7 @@ class Observation:
     round: int  # each loose log has one to itself
     components: tuple[Component, ...]  # the hardware that limits its speed
     nics: tuple[str | None, ...]  # empty inside a node
+    links: Sequence[Component] = ()  # by the forwarding tables; each once for every flow that takes it
     rate: float = 0  # busbw in GB/s; 0 without a result
     samples: tuple[float, ...] = ()  # rising; only where a trial repeats one size
     scatter: float = 0  # between those samples, as a share
@@ -71,12 +72,22 @@ class Observation:
 
     @property
     def flows(self) -> Counter[str]:
-        """By leaf, the flows that leave it."""
+        """By leaf or group of leaves, the flows that leave it."""
         return self.origin.traffic.flows(self.trial)
 
     @property
     def is_adaptive(self) -> bool:
         return self.origin.traffic.is_adaptive(self.trial)
+
+    @property
+    def collides(self) -> bool:
+        """By the forwarding tables, two of its own flows share a link."""
+        return self.is_large and len(set(self.links)) < len(self.links)
+
+    @property
+    def checks_tables(self) -> bool:
+        """The smallest ring that can collide, which says nothing of the fabric's size."""
+        return self.collides and len(self.hosts) <= 4
 
     @property
     def place(self) -> Hashable:
@@ -102,6 +113,8 @@ def _observe(measurement: Measurement, number: int) -> Observation:
         origin.traffic.components(trial, measurement.kind),
         origin.traffic.nics(trial, measurement.kind),
     )
+    if (links := origin.traffic.links) and seen.crosses and not seen.is_adaptive:
+        seen.links = links.of_ring(seen.ports)
     if trial.sizes.samples == 1:
         seen.rate = measurement.plateau
         seen.peer_group = _peers_of_a_curve(measurement)

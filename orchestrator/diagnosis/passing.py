@@ -5,6 +5,7 @@ from collections.abc import Iterator, Set
 from orchestrator.analysis.expected import far_below
 from orchestrator.analysis.measurements import CUT_OFF
 from orchestrator.diagnosis.baseline import THRESHOLD_SIGMAS, as_log, expected_alone
+from orchestrator.diagnosis.cable_coverage import cable_coverage
 from orchestrator.diagnosis.diagnosis import Diagnosis
 from orchestrator.diagnosis.evidence import THRESHOLD_SHARE
 from orchestrator.diagnosis.observations import Observation, grouped, hosts_of
@@ -128,6 +129,8 @@ def _unmeasured_fabric(diagnosis: Diagnosis, quick: bool, settled: Set[str]) -> 
     on_rails = [
         {topology.leaf_of[port] for port in ports if port in topology.leaf_of} for ports in usable.values()
     ]
+    if diagnosis.origin.traffic.links:
+        yield cable_coverage(diagnosis, settled)
     reachable = {leaf for leaves in on_rails if len(leaves) > 1 for leaf in leaves}
     if (skipped := sorted(reachable - exchanges.of.keys())) and not diagnosis.cases:
         yield Verdict(doubts=(f"The uplinks of {hostlist(skipped)} were not tested.",))
@@ -138,7 +141,7 @@ def _unmeasured_fabric(diagnosis: Diagnosis, quick: bool, settled: Set[str]) -> 
             advice=(f"The uplinks of {hostlist(alone)} were not tested: no other leaf has a like NIC.",)
         )
     wanted = not topology.host_memory and any(len(ports) > 2 for ports in usable.values())
-    if wanted and not any(seen.is_large for seen in diagnosis.observations):
+    if wanted and not any(seen.is_large and not seen.checks_tables for seen in diagnosis.observations):
         yield Verdict(doubts=("No ring of all the healthy nodes has run.",))
     stated = [full[0] for full in exchanges.full.values() if full[0].switch.uplinks]
     carried, offered = (

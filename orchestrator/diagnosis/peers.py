@@ -45,19 +45,24 @@ class Peers:
     def __init__(self, observations: Sequence[Observation], least_width: float) -> None:
         self._least_width = least_width
         self.places = len({seen.place for seen in observations})
-        batches = grouped(observations, lambda seen: (_moment(seen), seen.crosses))
+        batches = grouped(observations, lambda seen: (_moment(seen), _tiers(seen)))
         rates = {key: [math.log(seen.rate) for seen in batch] for key, batch in batches.items()}
         self.scatter = median(seen.scatter for seen in observations)
         self.noise = self._noise(list(rates.values()))
         clusters = {key: fastest_cluster(values, self._width(self.noise)) for key, values in rates.items()}
-        near, far = (
-            self._best([cluster for (_, crosses), cluster in clusters.items() if crosses == wanted])
-            for wanted in (False, True)
-        )
-        near = max(near, far)
-        self._far_is_known = len({seen.place for seen in observations if seen.crosses}) >= FAR_PLACES
-        self._level = {False: near, True: max(far, near - LONG_PATH_LOSS) if self._far_is_known else near}
-        self.rate = math.exp(near)
+        at_distance = grouped(observations, _tiers)
+        best = {
+            wanted: self._best([cluster for (_, tiers), cluster in clusters.items() if tiers == wanted])
+            for wanted in at_distance
+        }
+        self._near = max(best.values())
+        # Paths that climb alike have a level of their own, if there are enough of them.
+        self._far = {
+            tiers: max(self._near - LONG_PATH_LOSS, *(level for up, level in best.items() if up >= tiers))
+            for tiers, like in at_distance.items()
+            if tiers and len({seen.place for seen in like}) >= FAR_PLACES
+        }
+        self.rate = math.exp(self._near)
         self.support = sum(abs(self._offset(seen)) <= self._width(self.noise) for seen in observations)
         moments = grouped(observations, _moment)
         slow = self._always_slow(moments.values()) if len(moments) > 1 else {}
@@ -67,21 +72,21 @@ class Peers:
         }
 
     def rate_for(self, seen: Observation) -> float:
-        """At the same distance: inside a leaf, or across leaves."""
-        return math.exp(self._level[seen.crosses])
+        """At the same distance: inside a leaf, across leaves, or across pods."""
+        return math.exp(self._far.get(_tiers(seen), self._near))
 
     def path_allowance(self, seen: Observation) -> float:
         """The map may call a long path short, and one or two long paths do not show what they should give."""
         if seen.crosses:
-            return 0 if self._far_is_known else LONG_PATH_LOSS
-        return self._level[False] - self._level[True]
+            return 0 if _tiers(seen) in self._far else LONG_PATH_LOSS
+        return self._near - min(self._far.values(), default=self._near)
 
     def slow_by(self, seen: Observation) -> float:
         """How much its round was slow as a whole."""
         return self._slow_by.get(_moment(seen), 0)
 
     def _offset(self, seen: Observation) -> float:
-        return math.log(seen.rate) - self._level[seen.crosses]
+        return math.log(seen.rate) - self._far.get(_tiers(seen), self._near)
 
     def _width(self, noise: float) -> float:
         return max(CLUSTER_SIGMAS * noise, self._least_width)
@@ -104,8 +109,6 @@ class Peers:
 
     def _best(self, clusters: Sequence[Sequence[float]]) -> float:
         """The middle of the best rounds. A round with one fast trial counts only if no other has more."""
-        if not clusters:
-            return -math.inf
         top = max(map(median, clusters))
         supported = max((median(cluster) for cluster in clusters if len(cluster) > 1), default=top)
         least = (top if top > supported + FAR_ABOVE else supported) - self._width(self.noise) * 2 / 3
@@ -145,6 +148,10 @@ class Peers:
             *({part.switch for part in seen.components if part.switch} for seen in fastest)
         )
         return 0 if 0 < len(in_all) < len(together[0].topology.switches) else loss
+
+
+def _tiers(seen: Observation) -> int:
+    return seen.measurement.load.tiers
 
 
 def _members(seen: Observation) -> Sequence[Hashable]:

@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Hashable, Sequence
 
 from orchestrator.diagnosis.capacity import Exchanges
-from orchestrator.diagnosis.collisions import contest_with_rings
 from orchestrator.diagnosis.evidence import Evidence
 from orchestrator.diagnosis.observations import Observation, grouped
 from orchestrator.diagnosis.peers import LONG_PATH_LOSS
@@ -20,7 +19,6 @@ def judge_rings(rings: Sequence[Evidence], pairs: Sequence[Evidence], exchanges:
     disturbed = _disturbed(pairs)
     for together in grouped(rings, lambda item: item.round).values():
         _allow_for_rings(together, exchanges, disturbed)
-    contest_with_rings(pairs, rings)
     _allow_for_unknown_paths(pairs, rings)
 
 

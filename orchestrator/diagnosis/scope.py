@@ -39,6 +39,8 @@ def _smallest_loss(diagnosis: Diagnosis, quick: bool) -> dict[str, float]:
 
 def _uplinks_were_sampled(diagnosis: Diagnosis) -> bool:
     """Static routes collided, or a leaf had fewer healthy routes than it has uplinks."""
+    if diagnosis.origin.traffic.links:  # each cable is accounted for
+        return False
     across = [item for item in diagnosis.speed if item.crosses]
     routes = {
         part for item in across if not item.collided for part in item.components if part.kind == "route"
@@ -68,6 +70,8 @@ def _notes(diagnosis: Diagnosis, quick: bool) -> Iterator[str]:
     if origin.hunt:
         if not quick and _uplinks_were_sampled(diagnosis):
             yield "Static routes collided or were too few to take every uplink, so a bad uplink can hide."
+        if not quick and diagnosis.topology.levels and not origin.traffic.links:
+            yield "Links above the spines were only sampled. With `fabric.routes`, each is tested."
         for kind in dict.fromkeys(diagnosis.topology.kinds.values()):
             if spare := [nic for nic in kind.nics if nic not in diagnosis.topology.gpus_by_nic(kind)]:
                 yield f"Not tested on {hostlist(kind.hosts)}, since no GPU's trial could choose it: {', '.join(spare)}."

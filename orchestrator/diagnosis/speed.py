@@ -11,7 +11,7 @@ from orchestrator.diagnosis.collisions import mark_collisions
 from orchestrator.diagnosis.evidence import Event, Evidence
 from orchestrator.diagnosis.observations import Observation, grouped
 from orchestrator.diagnosis.rings import fabric_of, judge_rings
-from orchestrator.topology import Component
+from orchestrator.topology import Component, Topology
 from orchestrator.topology.traffic import gpus_of
 
 FULL_SIZE = 0.9  # of the largest ring, which leaves room for the nodes that a hunt sets aside
@@ -20,7 +20,7 @@ NOT_PEERS = ("hardware", "GDR off", "smaller sizes")
 
 
 def speed_evidence(
-    observations: Sequence[Observation], baselines: Baselines
+    observations: Sequence[Observation], baselines: Baselines, topology: Topology
 ) -> tuple[list[Evidence], Exchanges]:
     with_gdr = {_rail(seen) for seen in observations if seen.samples and seen.trial.settings.gdr}
     evidence = [
@@ -33,7 +33,7 @@ def speed_evidence(
     ]
     sampled = [item for item in evidence if item.observation.samples and len(item.observation.hosts) > 1]
     pairs = [item for item in sampled if not item.observation.is_large]
-    exchanges = Exchanges(pairs)
+    exchanges = Exchanges(pairs, topology)
     for together in grouped(pairs, lambda item: item.round).values():
         mark_collisions(together)
     judge_rings([item for item in sampled if item.observation.is_large], pairs, exchanges)

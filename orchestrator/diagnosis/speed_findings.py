@@ -11,9 +11,20 @@ from orchestrator.diagnosis.contrasts import SAME, may_be_acs
 from orchestrator.diagnosis.diagnosis import Case, Diagnosis
 from orchestrator.diagnosis.evidence import Evidence
 from orchestrator.diagnosis.observations import Observation, hosts_of
-from orchestrator.diagnosis.phrases import against, contenders_text, figures, ids, ports_text, see
+from orchestrator.diagnosis.phrases import (
+    against,
+    contenders_text,
+    ends_of,
+    figures,
+    ids,
+    in_fabric,
+    ports_text,
+    see,
+)
 from orchestrator.diagnosis.steadiness import dips
 from orchestrator.model import Finding, Verdict
+from orchestrator.topology import Topology
+from orchestrator.topology.components import OF_TABLES
 from orchestrator.wording import counted, figure, hostlist
 
 UNSTEADY_CURVES = 3  # a curve has one sample of each size, and one dip in it is common
@@ -24,8 +35,8 @@ def of_slowness(case: Case, diagnosis: Diagnosis) -> Verdict:
     if case.standing == "proved" and not _rests_on_one_peer(case, diagnosis):
         if component.host:
             return Verdict((_on_a_host(case, diagnosis),))
-        if component.switch:
-            return Verdict((_on_a_leaf(case, diagnosis),), undecided=diagnosis.hosts_of(case))
+        if component.switch or component.kind in OF_TABLES:
+            return Verdict((_in_the_fabric(case, diagnosis),), undecided=diagnosis.hosts_of(case))
         if component.kind == "cluster":
             return Verdict((_everywhere(case, diagnosis),), undecided=diagnosis.hosts_of(case))
     if case.routing_cause and (case.standing == "proved" or not diagnosis.standard.fresh):
@@ -131,12 +142,18 @@ def _on_a_host(case: Case, diagnosis: Diagnosis) -> Finding:
     return replace(finding, host=host, nic=component.nic if one_nic else None)
 
 
-def _on_a_leaf(case: Case, diagnosis: Diagnosis) -> Finding:
+def _in_the_fabric(case: Case, diagnosis: Diagnosis) -> Finding:
     component, leaf = case.component, case.component.switch or ""
     if component.kind == "switch":
         finding = _finding(
             "slow-switch", f"Consistent with a slow switch: the ports of {leaf} give", case, diagnosis
         )
+    elif component.kind == "spine":
+        finding = _finding("slow-switch", f"Static routes through {component} give", case, diagnosis)
+    elif component.kind in ("link", "cable"):
+        one_way = component.kind == "link" and diagnosis.coverage.is_cleared(component.reverse)
+        ending = f" It is slow only from {component.ends[0]}." if one_way else ""
+        finding = _finding("bad-uplink", f"Static routes over {component} give", case, diagnosis, ending)
     elif component.kind == "route":
         subject = f"Consistent with a bad uplink of {leaf}: the static route to {component.port} gives"
         ending = " Its NICs are healthy, and so are the other leaves."
@@ -146,7 +163,7 @@ def _on_a_leaf(case: Case, diagnosis: Diagnosis) -> Finding:
         trials = ids(item.observation for item in case.suspect.bad)
         links = {"links_carried": diagnosis.exchanges.best(leaf)}
         finding = Finding("bad-uplink", summary, CAUSES["bad-uplink"].action, figures=links, trials=trials)
-    return replace(finding, leaf=leaf)
+    return in_fabric(finding, component, diagnosis.topology)
 
 
 def _shortfall(case: Case, diagnosis: Diagnosis) -> str:
@@ -226,33 +243,34 @@ def _at_scale(case: Case, diagnosis: Diagnosis, cause: str) -> Finding:
     first = _one_test(case.suspect.bad)[0].observation
     good = [item.observation for item in diagnosis.speed if not item.bad and item.observation.nics]
     smaller = [seen for seen in good if len(seen.hosts) < len(first.hosts)]
-    healthy = max(len(seen.hosts) for seen in smaller)
+    healthy, topology = max(len(seen.hosts) for seen in smaller), diagnosis.topology
     if unproven := set(first.hosts) - set(hosts_of(smaller)):
         where = f"{hostlist(unproven)} passed in no smaller set, and may be the cause."
-    elif not diagnosis.topology.switches:
+    elif not topology.switches:
         where = "No leaves are known, so this may or may not be a leaf boundary."
-    elif any(seen.crosses for seen in smaller):
-        where = "Smaller sets cross leaves at full speed: consistent with routing that fails at scale."
+    elif not (level := topology.level_spanned(first.hosts)):
+        where = ""
+    elif level in map(topology.level_spanned, {seen.hosts for seen in smaller}):
+        where = f"Smaller sets leave a {level} at full speed: consistent with routing that fails at scale."
     else:
-        crosses = first.crosses
-        where = (
-            "That is where traffic first leaves a leaf: consistent with uplinks or routing."
-            if crosses
-            else ""
-        )
+        where = f"That is where traffic first leaves a {level}: consistent with uplinks or routing."
     subject = f"The curve breaks between {healthy} and {len(first.hosts)} nodes:"
     finding = _finding(cause, subject, case, diagnosis, f" {where}".rstrip())
     return replace(finding, figures={**finding.figures, "healthy_nodes": healthy})
 
 
-def of_shared_links(cases: Sequence[Case]) -> Verdict:
-    leaves = {part.switch for case in cases for part in case.contenders if part.switch}
+def of_shared_links(cases: Sequence[Case], topology: Topology) -> Verdict:
+    parts = [part for case in cases for part in case.contenders]
+    ends = (part.ends for part in parts if part.kind in ("link", "cable"))
+    below = {min((end.switch for end in both), key=topology.tier.__getitem__) for both in ends}
     doubt = (
-        f"Uplinks of {hostlist(leaves)} are slow or busy. {see(case.suspect.bad[-1] for case in cases)} "
+        f"Uplinks of {hostlist(below | {part.switch for part in parts if part.switch})} are slow or busy. "
+        f"{see(case.suspect.bad[-1] for case in cases)} "
         "Nodes behind them are not in this run, and their jobs would read like a slow link, so no such uplink is "
         "judged. Hunt with all those nodes, or read the switches' counters."
     )
-    return Verdict(doubts=(doubt,))
+    cables = (case.component for case in cases if case.component.kind in ("link", "cable") and case.is_sure)
+    return Verdict(doubts=(doubt,), busy_cables=tuple(dict.fromkeys(map(ends_of, cables))))
 
 
 def _open_question(case: Case, diagnosis: Diagnosis) -> Verdict:
@@ -291,7 +309,7 @@ def of_unsteadiness(case: Case, diagnosis: Diagnosis) -> Verdict:
     trials, component = [item.observation for item in case.suspect.bad], case.component
     if not trials[0].samples and len(trials) < UNSTEADY_CURVES:
         return Verdict()
-    if case.standing != "proved" or not (component.kind == "port" and trials[0].samples):
+    if case.standing != "proved" or not (component.kind in ("port", "link", "cable") and trials[0].samples):
         hosts = diagnosis.hosts_of(case)
         doubt = (
             f"{counted(len(trials), 'trial')} through {contenders_text(case)} dipped where their peers did not, "
@@ -300,14 +318,17 @@ def of_unsteadiness(case: Case, diagnosis: Diagnosis) -> Verdict:
         return Verdict(doubts=(doubt if diagnosis.standard.fresh else f"{doubt} {HUNT}",), undecided=hosts)
     low = [dip for seen in trials for dip in dips(seen, diagnosis.baselines)]
     samples, rate = sum(len(seen.samples) for seen in trials), median(seen.rate for seen in trials)
+    cause, subject = (
+        ("link-flap", str(component)) if component.host else ("bad-uplink", f"Traffic over {component}")
+    )
     finding = Finding(
-        "link-flap",
-        f"{component} falls from {figure(rate)} to {figure(median(low))} GB/s in {len(low)} of {samples} samples, "
+        cause,
+        f"{subject} falls from {figure(rate)} to {figure(median(low))} GB/s in {len(low)} of {samples} samples, "
         f"in {counted(len(trials), 'trial')} with changing partners.",
-        CAUSES["link-flap"].action,
+        CAUSES[cause].action,
         component.host,
         component.nic,
         figures={"busbw": rate, "dip_busbw": median(low), "dips": len(low), "samples": samples},
         trials=ids(trials),
     )
-    return Verdict((finding,))
+    return Verdict((finding if component.host else in_fabric(finding, component, diagnosis.topology),))

@@ -43,11 +43,13 @@ def conclude(diagnosis: Diagnosis, quick: bool = False) -> Verdict:
         *(_of_islands(each, diagnosis) for each in islands),
         *(_of_case(case, diagnosis) for case in cases),
         *map(speed_findings.of_a_hidden_switch, diagnosis.hidden_switches),
-        *([speed_findings.of_shared_links(busy)] if busy else []),
+        *([speed_findings.of_shared_links(busy, diagnosis.topology)] if busy else []),
         *_failed_trials(diagnosis, between),
         *_slow_trials(diagnosis, between),
     ])  # fmt: skip
-    findings = _each_once([_as_verified(finding, diagnosis) for finding in found.findings])
+    findings = _each_once(
+        [_with_switch_port(_as_verified(each, diagnosis), diagnosis) for each in found.findings]
+    )
     bad = {finding.host for finding in findings if finding.host}
     verdict = combined(
         [
@@ -203,12 +205,20 @@ def _as_verified(finding: Finding, diagnosis: Diagnosis) -> Finding:
     return replace(finding, nic=None, summary=summary, evidence=(*finding.evidence, note))
 
 
+def _with_switch_port(finding: Finding, diagnosis: Diagnosis) -> Finding:
+    is_of_a_link = finding.nic or finding.cause in ("slow-link", "link-flap", "link-down")
+    end = diagnosis.topology.plugged_into.get(Port(finding.host or "", finding.nic))
+    return replace(finding, switch_port=str(end)) if end and is_of_a_link else finding
+
+
 def _each_once(findings: Sequence[Finding]) -> tuple[Finding, ...]:
     """A part has one finding, and a cause of the whole fabric has one. Facts come first, and win."""
     once: dict[object, Finding] = {}
     for finding in findings:
         if finding.nic and finding.host:
             key: object = finding.host, finding.nic
+        elif finding.cable or finding.switch:
+            key = finding.cable or finding.switch
         elif finding.host or finding.leaf or CAUSES[finding.cause].scope != "path":
             key = finding.cause, finding.host, finding.gpu, finding.leaf
         else:

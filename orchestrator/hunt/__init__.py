@@ -8,6 +8,7 @@ from orchestrator.diagnosis import Diagnosis, Observation, observe
 from orchestrator.hunt import nodes, ports, rings, route_survey, routes
 from orchestrator.hunt.agenda import Agenda
 from orchestrator.hunt.booking import Booking
+from orchestrator.hunt.cables import Cables
 from orchestrator.model import EngineName, Round, trial_id
 from orchestrator.plan.timing import timeout_s
 from orchestrator.results import Result
@@ -55,16 +56,30 @@ class Hunt:
         nodes.book_suspects(booking, agenda)
         if not self.observations and booking.trials:
             return
+        on_fabric = agenda.fabric_is_wanted and booking.trials_can_be_sized
+        cables = (
+            Cables(booking, agenda)
+            if on_fabric and agenda.links and not agenda.diagnosis.against_tables
+            else None
+        )
+        if cables:
+            cables.book_replays()
         ports.book_baseline(booking, agenda)
         ports.book_suspects(booking, agenda)
-        if agenda.fabric_is_wanted and booking.trials_can_be_sized:
+        if on_fabric:
             routes.book_suspects(booking, agenda)
+            if cables:
+                cables.book_suspects()
             if booking.number >= RING_DUE:
                 rings.book(booking, agenda)
         ports.book_repeats(booking, agenda)
-        if agenda.fabric_is_wanted and booking.trials_can_be_sized:
+        if on_fabric:
             if booking.number <= most_rounds(self._engine, self._quick) - CLOSING_ROUNDS:
-                route_survey.book(booking, agenda)
+                if cables:
+                    cables.book_survey()
+                    cables.book_checks()
+                elif not agenda.links:
+                    route_survey.book(booking, agenda)
             rings.book(booking, agenda)
         ports.book_survey(booking, agenda)
         ports.book_controls(booking, agenda)

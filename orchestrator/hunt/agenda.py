@@ -9,10 +9,12 @@ from orchestrator.diagnosis import Case, Diagnosis, Observation
 from orchestrator.diagnosis.blame import HUNT
 from orchestrator.diagnosis.evidence import Evidence
 from orchestrator.topology import Component, Port, Rail
+from orchestrator.topology.components import OF_TABLES
 
 # A suspect is given up once more trials could not change its case: it is sure to be one of several, or never settles.
 SURE_ODDS, SURE_ROUNDS, MOST_ROUNDS = 3 * HUNT.odds, 6, 12
 RECOVERED_ROUNDS = 3  # good trials in a row, after which a fault that comes and goes is left as it stands
+RARE = 0.03  # where healthy trials are slow less often, a slow one is likelier a fault than chance
 PAIRINGS = 3  # of four nodes; in one of them, two healthy nodes meet
 
 
@@ -20,6 +22,7 @@ class Agenda:
     def __init__(self, diagnosis: Diagnosis, quick: bool) -> None:
         self.diagnosis, self.topology, self.coverage = diagnosis, diagnosis.topology, diagnosis.coverage
         self.pairs = [seen for seen in diagnosis.observations if seen.nics and not seen.is_large]
+        self.links = diagnosis.origin.traffic.links
         # Those that have waited longest come first.
         self.open_cases = sorted(
             filter(self._is_open, diagnosis.cases), key=lambda case: case.suspect.rounds[-1]
@@ -31,6 +34,8 @@ class Agenda:
     def _is_open(self, case: Case) -> bool:
         suspect, kind = case.suspect, case.component.kind
         if case.standing in ("busy", "hidden switch") or self.diagnosis.origin.one_machine:
+            return False
+        if self.diagnosis.against_tables and kind in OF_TABLES:
             return False
         if case.standing == "proved":
             return kind in ("gpu", "board") and bool(suspect.rivals) and len(suspect.rounds) < MOST_ROUNDS
@@ -129,12 +134,33 @@ class Agenda:
         return [(item, unrefuted) for item, unrefuted in ends if unrefuted]
 
     @cached_property
+    def chance_is_rare(self) -> bool:
+        speed = self.diagnosis.speed
+        return sum(item.bad or item.collided for item in speed) < RARE * len(speed)
+
+    @cached_property
     def unrefuted(self) -> set[Component]:
         return {part for _, parts in self.loose_ends for part in parts}
 
     @cached_property
     def suspects(self) -> set[Component]:
         return {part for case in self.diagnosis.cases for part in case.contenders}
+
+    def links_of(self, case: Case) -> list[Component]:
+        """Each direction of the cables that may be at fault."""
+        if not self.links:
+            return []
+        spines = {part.detail for part in case.contenders if part.kind == "spine"}
+        ends = [end for end in self.links.at if end.switch in spines] if spines else []
+        cables = [self.links.at[end] for end in ends] + [
+            part for part in case.contenders if part.kind == "cable"
+        ]
+        ways = [self.links.at[end] for cable in cables for end in cable.ends]
+        return list(dict.fromkeys([*(part for part in case.contenders if part.kind == "link"), *ways]))
+
+    @cached_property
+    def suspect_links(self) -> set[Component]:
+        return {link for case in self.diagnosis.cases for link in self.links_of(case)}
 
     @cached_property
     def suspect_leaves(self) -> set[str]:

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 
 from orchestrator.diagnosis.collisions import areas_of
 from orchestrator.diagnosis.evidence import Evidence
@@ -29,7 +29,7 @@ class Booking:
         self.ring_planes: set[int] = set()
         self._topology = agenda.topology
         self._gpus: set[tuple[str, int]] = set()
-        self._links: set[tuple[str, int, str]] = set()
+        self.links: set[Hashable] = set()  # that static flows take, by the tables or else most likely
         contested = (case for case in agenda.open_cases if case.standing == "contested")
         self._contested = Counter(case.suspect.bad[-1].observation.plane for case in contested)
         self._turns: set[tuple[int | None, int]] = set()
@@ -82,12 +82,14 @@ class Booking:
         """The most flows beside which a pair across leaves is sure of a free link."""
         switches = map(self._topology.switches.__getitem__, self.leaves(one, other))
         spread = self._topology.adaptive
+        if self.agenda.links and not self.agenda.diagnosis.against_tables:
+            return math.inf
         return min(
             (max((switch.uplinks or 0) // 2 if spread else 1, 1) for switch in switches), default=math.inf
         )
 
-    def fits(self, one: Port, other: Port, crowd: float = math.inf) -> bool:
-        """`crowd` is the most flows that may leave its leaves in this round, its own included."""
+    def fits(self, one: Port, other: Port, crowd: float = math.inf, probing: bool = False) -> bool:
+        """`crowd` is the most flows that may leave its leaves in this round. Only `probing` takes a suspect link."""
         if (
             one == other
             or not (self.is_free(one) and self.is_free(other))
@@ -103,19 +105,29 @@ class Booking:
         if not leaves:
             return True
         room = all(self.flows[leaf] < min(crowd, self._most_flows.get(leaf, math.inf)) for leaf in leaves)
-        return room and self._links.isdisjoint(self._likely_links(one, other))
+        links = list(self._likely_links(one, other)) if room else []
+        may_take = probing or self._topology.adaptive or self.agenda.suspect_links.isdisjoint(links)
+        return room and may_take and self.links.isdisjoint(links)
 
     def add_pair(self, one: Port, other: Port, trial: Trial, crowd: float = math.inf) -> None:
         self.add(trial)
         self.pairs.append((one, other))
         if leaves := self.leaves(one, other):
             self.flows.update(leaves)
-            self._links.update(self._likely_links(one, other))
+            self.links.update(self._likely_links(one, other))
             for leaf in leaves:
                 self._most_flows[leaf] = min(crowd, self._most_flows.get(leaf, math.inf))
 
-    def _likely_links(self, one: Port, other: Port) -> Iterable[tuple[str, int, str]]:
+    def add_colliding_ring(self, ports: Sequence[Port]) -> None:
+        assert self.agenda.links
+        self.add(self.make.ring(ports, "flows that collide by the tables", static=True))
+        self.links.update(self.agenda.links.of_ring(ports))
+
+    def _likely_links(self, one: Port, other: Port) -> Iterator[Hashable]:
         topology = self._topology
+        if self.agenda.links:
+            yield from self.agenda.links.of_ring((one, other))
+            return
         for source, target in ((one, other), (other, one)):
             for leaf, way in ((topology.leaf_of[source], "up"), (topology.leaf_of[target], "down")):
                 yield leaf, likely_uplink(topology, leaf, target), way

@@ -21,7 +21,6 @@ from orchestrator.topology import Component, Port
 NEAR_THE_WIRE = 0.9  # of the link rate; a baseline this high cannot be that of slow ports
 LEAST_CONTROLS = 3  # enough to tell a slow round, though one of them dips
 SAMPLE = 4  # pairs that stand for a whole switch, or a whole cluster
-RARE = 0.03  # where healthy trials are slow less often, a slow one is likelier a fault than chance
 
 
 def _book_any(ports: Iterable[Port], count: int, booking: Booking, purpose: str) -> None:
@@ -186,8 +185,6 @@ def _book_without_gdr(port: Port | None, booking: Booking, agenda: Agenda) -> No
 
 def book_repeats(booking: Booking, agenda: Agenda) -> None:
     """Most are chance, which the same trial again shows with one launch. Where chance is rare, each port is probed."""
-    speed = agenda.diagnosis.speed
-    rare = sum(item.bad or item.collided for item in speed) < RARE * len(speed)
     for case in agenda.open_cases:
         if case.component.kind == "path" and not case.suspect.rivals:
             _repeat(case.suspect.bad[-1], booking, agenda)
@@ -196,7 +193,7 @@ def book_repeats(booking: Booking, agenda: Agenda) -> None:
         if len(seen.ports) != 2 or "uplinks" in kinds:
             continue
         first_time = agenda.meetings[seen.ports[0], seen.ports[1]] == 1
-        if "port" in kinds and (rare or not first_time or "path" not in kinds):
+        if "port" in kinds and (agenda.chance_is_rare or not first_time or "path" not in kinds):
             ends = [part for part in unrefuted if part.kind == "port" and booking.is_free(part.port)]
             again = any(len(agenda.pairs_of[end.port]) > PAIRINGS + 1 for end in ends)
             for end in ends if booking.gives_a_turn(item, again) else ():
@@ -212,7 +209,7 @@ def _repeat(item: Evidence, booking: Booking, agenda: Agenda) -> None:
         return
     one, other = seen.ports
     times = agenda.meetings[one, other]
-    crowd = _crowd_for(seen.ports, times, booking)
+    crowd = math.inf if seen.links else _crowd_for(seen.ports, times, booking)
     due = times < 3 * PAIRINGS and booking.fits(one, other, crowd)
     if due and booking.gives_a_turn(item, item.contested and times > 1):
         booking.add_pair(one, other, replace(seen.trial, purpose="repeats"), crowd)

@@ -19,6 +19,7 @@ NEARLY_ALL = 0.97  # of the usable nodes, in at least one ring
 LOAD = 0.75  # of a leaf's uplinks, which leaves room for other jobs
 MOST_ATTEMPTS = 6  # rounds of rings that settle nothing
 MOST_TWINS = 6  # rounds of the slow ring on static routes
+MOST_DRAWS = 20
 NARROW = 1 / 16  # of the size at which a fault starts
 
 
@@ -31,9 +32,14 @@ class _Rings:
     def __init__(self, booking: Booking, agenda: Agenda) -> None:
         self._booking, self._agenda, self._topology = booking, agenda, agenda.topology
         topology = agenda.topology
-        self._past = [seen for seen in agenda.diagnosis.observations if seen.is_large]
+        self._past = [
+            seen for seen in agenda.diagnosis.observations if seen.is_large and not seen.checks_tables
+        ]
         # A static ring would take the bad link of a leaf whose uplinks are in question.
-        avoided = set() if topology.adaptive else {part.switch for part in agenda.suspects}
+        in_question = {part.switch for part in agenda.suspects} | {
+            link.ends[0].switch for link in agenda.suspect_links
+        }
+        avoided = set() if topology.adaptive else in_question
         self._members = {
             rail: [
                 port
@@ -94,7 +100,12 @@ class _Rings:
         self._booking.ring_planes.add(self._topology.plane_of[self._topology.rail_of(ports[0])])
 
     def _by_leaf(self, ports: Iterable[Port]) -> dict[str, list[Port]]:
-        return grouped(ports, lambda port: self._topology.leaf_of.get(port, ""))
+        """Pod by pod."""
+        by_leaf = grouped(ports, lambda port: self._topology.leaf_of.get(port, ""))
+        return dict(sorted(by_leaf.items(), key=lambda item: self._groups_of(item[0])))
+
+    def _groups_of(self, leaf: str) -> list[str]:
+        return self._topology.bundles_over(leaf)[:0:-1] if leaf else []
 
     def _book_grouped(self, free: dict[Rail, list[Port]]) -> None:
         """Leaf by leaf, and on one rail of a plane, flows cannot collide on any routing table."""
@@ -119,15 +130,28 @@ class _Rings:
                 rings_on.update(topology.leaves_on[rail])
                 chosen.append(rail)
         for rail in chosen:
-            self._add(self._interleaved(free[rail], rings_on), "all nodes, leaves interleaved")
+            # Links above the spines may be few, so the ring keeps to each pod for as long as it can.
+            pods = grouped(free[rail], lambda port: tuple(self._groups_of(topology.leaf_of.get(port, ""))))
+            roomy = all(len(self._by_leaf(ports)) > 1 for ports in pods.values())
+            parts = [self._colliding(ports, rings_on) for ports in (pods.values() if roomy else [free[rail]])]
+            self._add(list(chain.from_iterable(parts)), "all nodes, leaves interleaved")
+
+    def _colliding(self, ports: Sequence[Port], rings_on: Counter[str]) -> list[Port]:
+        """With tables, an order is drawn until its static flows are known to collide."""
+        links, rng = self._agenda.links, random.Random(str(ports[0].nic))
+        for _ in range(MOST_DRAWS):
+            order = self._interleaved(ports, rings_on, rng)
+            taken = links.of_ring(order) if links and self._topology.leaf_of.keys() >= set(ports) else []
+            if not taken or len(set(taken)) < len(taken):
+                break
+        return order
 
     def _room(self, leaf: str) -> int:
         capacity = min(self._agenda.diagnosis.exchanges.capacity(leaf), self._topology.switches[leaf].size)
         return max(int(LOAD * capacity), min(round(capacity), 2), 1)
 
-    def _interleaved(self, ports: Sequence[Port], rings_on: Counter[str]) -> list[Port]:
+    def _interleaved(self, ports: Sequence[Port], rings_on: Counter[str], rng: random.Random) -> list[Port]:
         """Visits each leaf as often as its uplinks allow, in an order that static routes collide on."""
-        rng = random.Random(str(ports[0].nic))
         visits = []
         for leaf, row in self._by_leaf(ports).items():
             count = max(min(len(row), self._room(leaf) // rings_on[leaf]), 1) if leaf else 1

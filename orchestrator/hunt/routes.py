@@ -79,7 +79,7 @@ def bad_leaves(agenda: Agenda) -> set[str]:
     settled = (case for case in agenda.diagnosis.cases if case not in agenda.open_cases)
     links = (part for case in settled for part in case.contenders if part.kind in ("route", "uplinks"))
     leaves = {part.switch or "" for part in links} | agenda.suspect_leaves
-    if any(case.standing == "busy" for case in agenda.diagnosis.cases):
+    if agenda.diagnosis.other_jobs_stay:
         leaves.update(name for name, switch in agenda.topology.switches.items() if switch.shared)
     return leaves
 

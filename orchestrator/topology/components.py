@@ -1,16 +1,20 @@
 """The things that can be at fault."""
 
 from collections.abc import Hashable
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, cast
 
 from orchestrator.config.inventory import Kind
+from orchestrator.topology.ibnetdiscover import SwitchPort
 
 ComponentKind = Literal[
     "node",  # a host as a whole: all its trials need it
     "board",  # what joins the GPUs of a node
     "gpu",
     "port",  # a NIC with its slot and its cable. `detail` is its direction, where trials go one way
-    "switch",
+    "switch",  # a leaf
+    "spine",  # the switch in `detail`, on any tier above the leaves
+    "link",  # one direction of a cable between switches. `detail` has its ends, the sender first
+    "cable",  # both its directions
     "route",  # the unknown uplink of `switch` that static traffic to the port in `detail` takes
     "uplinks",  # all the uplinks of `switch` together
     "scale",  # a fabric's ability to carry its largest jobs
@@ -19,6 +23,7 @@ ComponentKind = Literal[
     "cluster",  # the hardware design and settings that all the nodes of one kind have in common
     "launch",  # the launcher and the software that every trial needs
 ]
+OF_TABLES = ("spine", "link", "cable")  # only forwarding tables tell which trials load these
 Direction = Literal["send", "receive"]
 
 
@@ -52,7 +57,24 @@ class Component(NamedTuple):
         """Of a port, or the destination of a route."""
         return self.detail if isinstance(self.detail, Port) else Port(self.host or "", self.nic)
 
+    @property
+    def ends(self) -> tuple[SwitchPort, SwitchPort]:
+        """Of a link or a cable."""
+        return cast(tuple[SwitchPort, SwitchPort], self.detail)
+
+    @property
+    def reverse(self) -> "Component":
+        return Component("link", detail=self.ends[::-1])
+
+    @property
+    def cable(self) -> "Component":
+        return Component("cable", detail=tuple(sorted(self.ends)))
+
     def __str__(self) -> str:
+        if self.kind in ("link", "cable"):
+            return "the cable between {} and {}".format(*self.cable.ends)
+        if self.kind == "spine":
+            return str(self.detail)
         if self.kind == "gpu":
             return f"GPU {self.gpu} of {self.host}"
         if self.kind in ("route", "uplinks"):

@@ -1,6 +1,6 @@
 """Static routes: the forwarding tables, followed over the cables."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -31,6 +31,11 @@ class Routes(dict[tuple[str, Port], tuple[SwitchPort, ...]]):
     def __missing__(self, key: tuple[str, Port]) -> tuple[SwitchPort, ...]:
         self[key] = route = self._follow(*key)
         return route
+
+    def out_ports_to(self, target: Port) -> Callable[[str], int]:
+        """For the switches on its routes, which have been checked."""
+        tables, guid_of, lid = self._tables.out_ports, self._guid_of, self._adapters[target].far_lid
+        return lambda switch: tables[guid_of[switch]][lid]
 
     def _follow(self, leaf: str, target: Port) -> tuple[SwitchPort, ...]:
         end, switch = self._adapters[target], leaf

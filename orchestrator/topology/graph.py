@@ -1,6 +1,6 @@
 """What is cabled to what."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -117,6 +117,62 @@ class Topology:
         """For each level above the leaves that parts those in `switches`, from pods up: each leaf's group."""
         return tiers.levels(self._neighbours, self.tier, self.switches, joined=bool(self._fabric.switches))
 
+    @cached_property
+    def _groups(self) -> list[dict[str, str]]:
+        """`levels`, with names that no switch has."""
+        return [
+            {leaf: f"the {tiers.level_name(height)} of {top}" for leaf, top in group_of.items()}
+            for height, group_of in enumerate(self.levels)
+        ]
+
+    def bundles_over(self, leaf: str) -> list[str]:
+        return [leaf, *(group[leaf] for group in self._groups)]
+
+    def exits(self, leaf: str, other: str | None) -> list[str]:
+        """The bundles of uplinks that traffic climbs from one leaf to another: its own, its pod's, and so on."""
+        return [leaf, *(group[leaf] for group in self._groups if other and group[leaf] != group[other])]
+
+    @cached_property
+    def bundles(self) -> dict[str, Switch]:
+        """The leaves, and each group of leaves as one large switch."""
+        bundles, cables = dict(self.switches), Counter(end.switch for end in self.peer if self._climbs(end))
+        for height, group_of in enumerate(self._groups):
+            for name in dict.fromkeys(group_of.values()):
+                leaves = [self.switches[leaf] for leaf in group_of if group_of[leaf] == name]
+                tops = [
+                    top for top in self._above(leaf.name for leaf in leaves) if self.tier[top] == height + 2
+                ]
+                ports = tuple(port for leaf in leaves for port in leaf.ports)
+                others = not self._shared.isdisjoint(tops)
+                bundles[name] = Switch(
+                    name, sum(cables[top] for top in tops) or None, ports, len(ports) + others
+                )
+        return bundles
+
+    def _climbs(self, end: SwitchPort) -> bool:
+        return self.tier[self.peer[end].switch] > self.tier[end.switch]
+
+    def _above(self, leaves: Iterable[str]) -> set[str]:
+        """These, and all that traffic can climb to from them."""
+        found = set(leaves)
+        for switch in sorted(self.tier, key=self.tier.__getitem__):
+            if switch in found:
+                found.update(
+                    up for up in self._neighbours.get(switch, ()) if self.tier[up] > self.tier[switch]
+                )
+        return found
+
+    @cached_property
+    def _shared(self) -> set[str]:
+        held = {name for name, leaf in self.switches.items() if not leaf.shared}
+        return self._above(switch for switch, tier in self.tier.items() if tier == 1 and switch not in held)
+
+    def is_shared(self, part: Component) -> bool:
+        """A link with nodes behind it that do not take part, so that other jobs may load it."""
+        if part.kind in ("link", "cable"):
+            return min((end.switch for end in part.ends), key=self.tier.__getitem__) in self._shared
+        return part.kind in ("route", "uplinks") and self.bundles[part.switch or ""].shared
+
     def level_spanned(self, hosts: Iterable[str]) -> str | None:
         """The largest unit whose bounds traffic among these hosts crosses along a rail: "leaf", "pod" or a larger.
 
@@ -154,12 +210,12 @@ class Topology:
 
     @cached_property
     def plane_of(self) -> dict[Rail, int]:
-        """Rails that share a leaf are one plane, and their flows can meet. Without a map, any two may."""
+        """Rails that share a leaf or a pod are one plane, and their flows can meet. Without a map, any two may."""
         planes = {rail: number for number, rail in enumerate(self.rails)}
         rails_on: dict[str, list[Rail]] = defaultdict(list)
         for rail, leaves in self.leaves_on.items():
             for leaf in leaves or [""]:
-                rails_on[leaf].append(rail)
+                rails_on[self._groups[0][leaf] if leaf and self._groups else leaf].append(rail)
         for rails in rails_on.values():
             joined = {planes[rail] for rail in rails}
             planes |= {rail: min(joined) for rail, plane in planes.items() if plane in joined}

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 from orchestrator.config.inventory import Kind
@@ -10,6 +10,7 @@ from orchestrator.model import RINGS, Trial
 from orchestrator.topology import routing
 from orchestrator.topology.components import Component, Port
 from orchestrator.topology.graph import Topology
+from orchestrator.topology.links import Links
 
 Nics = tuple[str | None, ...]
 
@@ -17,10 +18,15 @@ Nics = tuple[str | None, ...]
 class Load(NamedTuple):
     """A trial on the uplinks, beside the others of its round."""
 
-    crosses: bool = False  # some of its traffic goes from one leaf to another
+    tiers: int = 0  # that its traffic climbs above the leaves
     share: float = 1  # of the NICs' rate, what the uplinks allow
     contended: bool = False  # flows may collide by design, so a low figure proves nothing
     may_collide: bool = False  # several flows leave one leaf, and nothing says that routing is adaptive
+
+    @property
+    def crosses(self) -> bool:
+        """Some of its traffic goes from one leaf to another."""
+        return self.tiers > 0
 
 
 def nics_of(trial: Trial, kind: Kind) -> Nics:
@@ -31,8 +37,11 @@ def nics_of(trial: Trial, kind: Kind) -> Nics:
 
 
 class Traffic:
-    def __init__(self, topology: Topology) -> None:
+    """`by_tables` is for a hunt, which keeps its flows apart. A sweep's collide, whatever the tables say."""
+
+    def __init__(self, topology: Topology, by_tables: bool = False) -> None:
         self.topology = topology
+        self.links = Links(topology) if by_tables and topology.has_tables else None
         self._flows: dict[object, Counter[str]] = {}
         self._components: dict[object, tuple[Component, ...]] = {}
 
@@ -58,7 +67,8 @@ class Traffic:
 
     def _on_network(self, trial: Trial, nics: Nics, one_way: bool) -> Iterator[Component]:
         topology, hosts = self.topology, trial.hosts
-        route = routing.adaptive if self.is_adaptive(trial) else routing.unknown_static
+        static = not self.is_adaptive(trial)  # an adaptive flow spreads, so no one link can hold it back
+        route = self.links.loaded if self.links else partial(routing.unknown_static, topology)
         hops = list(zip(hosts, hosts[1:] if one_way else hosts[1:] + hosts[:1], strict=False))
         for nic in nics:
             for source, target in ((Port(a, nic), Port(b, nic)) for a, b in hops):
@@ -66,8 +76,8 @@ class Traffic:
                 yield topology.ends_of(target)[-1]
                 up, down = topology.leaf_of.get(source), topology.leaf_of.get(target)
                 yield from (Component("switch", switch=leaf) for leaf in (up, down) if leaf)
-                if up and down and up != down:
-                    yield from route(topology, up, target)
+                if static and up and down and up != down:
+                    yield from route(up, target)
 
     # Uplinks
 
@@ -80,34 +90,44 @@ class Traffic:
         return [self._load(trial, own, total) for trial, own in zip(together, flows, strict=True)]
 
     def flows(self, trial: Trial) -> Counter[str]:
-        """By leaf, the traffic that leaves it, in NICs at full rate."""
+        """By leaf or group of leaves, the traffic that leaves it, in NICs at full rate."""
         topology = self.topology
         if len(trial.hosts) == 1 or not topology.switches or not all(map(topology.kinds.get, trial.hosts)):
             return Counter()
-        pods = tuple(map(self._pods[0].__getitem__, trial.hosts))
+        cablings = tuple(map(self._cablings[0].__getitem__, trial.hosts))
         nics = self.nics(trial, topology.kinds[trial.hosts[0]])
-        key = pods, nics, trial.collective == "alltoall"
+        key = cablings, nics, trial.collective == "alltoall"
         if key not in self._flows:
-            self._flows[key] = (self._all_to_all if key[2] else self._ring)(pods, nics)
+            self._flows[key] = (self._all_to_all if key[2] else self._ring)(cablings, nics)
         return self._flows[key]
 
     @cached_property
-    def _pods(self) -> tuple[dict[str, int], list[dict[str | None, str]]]:
+    def _cablings(self) -> tuple[dict[str, int], list[dict[str | None, str]]]:
         """Hosts that are cabled alike share a number, which is cheaper to compare than their leaves."""
         cabling = {host: self.topology.leaves_of(host) for host in self.topology.kinds}
         numbers = {leaves: number for number, leaves in enumerate(dict.fromkeys(cabling.values()))}
         return {host: numbers[leaves] for host, leaves in cabling.items()}, list(map(dict, numbers))
 
-    def _ring(self, pods: tuple[int, ...], nics: Nics) -> Counter[str]:
-        leaves = self._pods[1]
-        hops = ((leaves[a], leaves[b]) for a, b in zip(pods, pods[1:] + pods[:1], strict=True) if a != b)
-        return Counter(a[nic] for a, b in hops for nic in nics if nic in a and a[nic] != b.get(nic))
+    def _ring(self, cablings: tuple[int, ...], nics: Nics) -> Counter[str]:
+        leaves = self._cablings[1]
+        hops = (
+            (leaves[a], leaves[b])
+            for a, b in zip(cablings, cablings[1:] + cablings[:1], strict=True)
+            if a != b
+        )
+        crossings = (
+            (a[nic], b.get(nic)) for a, b in hops for nic in nics if nic in a and a[nic] != b.get(nic)
+        )
+        return Counter(bundle for up, down in crossings for bundle in self.topology.exits(up, down))
 
-    def _all_to_all(self, pods: tuple[int, ...], nics: Nics) -> Counter[str]:
-        leaves, nodes = self._pods[1], len(pods)
+    def _all_to_all(self, cablings: tuple[int, ...], nics: Nics) -> Counter[str]:
+        leaves, nodes = self._cablings[1], len(cablings)
         on_leaf: Counter[tuple[str, str | None]] = Counter()
-        for pod, count in Counter(pods).items():
-            on_leaf.update({(leaves[pod][nic], nic): count for nic in nics if nic in leaves[pod]})
+        for cabling, count in Counter(cablings).items():
+            for nic in filter(leaves[cabling].__contains__, nics):
+                on_leaf.update(
+                    {(bundle, nic): count for bundle in self.topology.bundles_over(leaves[cabling][nic])}
+                )
         flows: Counter[str] = Counter()
         for (leaf, _), count in on_leaf.items():
             flows[leaf] += -(-count * (nodes - count) // (nodes - 1))
@@ -115,7 +135,7 @@ class Traffic:
 
     def _load(self, trial: Trial, own: Counter[str], total: Counter[str]) -> Load:
         topology = self.topology
-        uplinks = {leaf: topology.switches[leaf].uplinks for leaf in own}
+        uplinks = {leaf: topology.bundles[leaf].uplinks for leaf in own}
         share = min([1.0, *(count / total[leaf] for leaf, count in uplinks.items() if count)])
         unmapped = len(trial.hosts) > 1 and not (topology.switches and trial.hosts[0] in topology.kinds)
         if trial.collective in RINGS:
@@ -125,7 +145,9 @@ class Traffic:
         else:
             contended = unmapped and len(trial.hosts) > 2
         may_collide = not topology.adaptive and any(total[leaf] > 1 for leaf in own)
-        return Load(bool(own), round(share, 2) or share, contended, may_collide)
+        leaves = filter(topology.switches.__contains__, own)
+        climbed = (sum(name in own for name in topology.bundles_over(leaf)) for leaf in leaves)
+        return Load(max(climbed, default=0), round(share, 2) or share, contended, may_collide)
 
 
 def gpus_of(trial: Trial) -> list[Component]:

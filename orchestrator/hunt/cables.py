@@ -1,0 +1,186 @@
+"""Pairs that load chosen cables, where the forwarding tables tell every static route. No two share a link."""
+
+from collections import Counter
+from collections.abc import Iterator
+from itertools import islice
+
+from orchestrator.diagnosis import Case
+from orchestrator.diagnosis.observations import grouped
+from orchestrator.diagnosis.stale_tables import TIMES_TOGETHER
+from orchestrator.hunt.agenda import Agenda
+from orchestrator.hunt.booking import Booking
+from orchestrator.topology import Component, Port
+from orchestrator.topology.components import OF_TABLES
+
+CANDIDATES = 24  # paths through a link that are weighed
+SPINE_PAIRS = 4  # more than a few bad cables could slow
+MOST_TRIALS = 6  # of a link that is neither cleared nor a suspect
+CHECKS = 8  # rings that collide by the tables, where a cable's name will rest on them
+
+Pair = tuple[Port, Port]
+
+
+class Cables:
+    def __init__(self, booking: Booking, agenda: Agenda) -> None:
+        assert agenda.links
+        self._booking, self._agenda, self._links, self._topology = (
+            booking,
+            agenda,
+            agenda.links,
+            agenda.topology,
+        )
+        self._static = [item for item in agenda.diagnosis.speed if item.observation.links]
+        self._tried = Counter(link for seen in agenda.pairs for link in seen.links)
+        self._wanted = set(filter(self._wants, self._links.targets_of))
+        self._in_question = agenda.suspect_links | {part for part in agenda.unrefuted if part.kind == "link"}
+        self._ready = {
+            (leaf, rail): [port for port in ports if agenda.is_unsuspected(port)]
+            for leaf, switch in self._topology.switches.items()
+            for rail, ports in grouped(switch.ports, self._topology.rail_of).items()
+        }
+        self._is_ready = {port for ports in self._ready.values() for port in ports}
+
+    def _wants(self, link: Component) -> bool:
+        agenda = self._agenda
+        if link in agenda.suspect_links or self._tried[link] >= MOST_TRIALS:
+            return False
+        if agenda.diagnosis.other_jobs_stay and self._topology.is_shared(link):
+            return False
+        return link in agenda.unrefuted or not agenda.coverage.is_cleared(link)
+
+    # Suspects
+
+    def book_replays(self) -> None:
+        """Pairs that were slow together run together again, once no part is found at fault. It shows stale tables."""
+        agenda = self._agenda
+        waiting = {item for item, _ in agenda.loose_ends if agenda.chance_is_rare}
+        waiting.update(
+            item
+            for item, suspect in agenda.diagnosis.inference["slow"].explained.items()
+            if suspect.component.kind != "path" and not suspect.intermittent
+        )
+        for runs in grouped(self._static, lambda item: item.observation.place).values():
+            latest, together = runs[-1], sum(item.bad and item.contested for item in runs)
+            ports = latest.observation.ports
+            due = latest.bad and latest.contested and together < TIMES_TOGETHER and latest not in waiting
+            if due and len(ports) == 2 and all(map(agenda.is_usable, ports)):
+                self._add((ports[0], ports[1]), "repeats")
+
+    def book_suspects(self) -> None:
+        for case in self._agenda.open_cases:
+            latest = case.suspect.bad[-1]
+            links = self._agenda.links_of(case)
+            if case.component.kind == "spine":
+                self._probe_spine(links)
+            elif links and self._booking.gives_a_turn(latest, case.standing == "contested"):
+                for link in sorted(links, key=self._tried.__getitem__):
+                    self._probe(link, set(links))
+            self._vouch(case)
+
+    def _probe_spine(self, links: list[Component]) -> None:
+        """Through cables that have been in the fewest of its trials."""
+        before = len(self._booking.pairs)
+        for link in sorted(links, key=self._tried.__getitem__):
+            if len(self._booking.pairs) < before + SPINE_PAIRS:
+                self._probe(link, set(links))
+
+    def _probe(self, link: Component, rivals: set[Component]) -> None:
+        """Between known-good ports, by the path that has the fewest other links in question."""
+        agenda = self._agenda
+
+        def badness(pair: Pair) -> tuple[int, ...]:
+            others = set(self._links.of_ring(pair)) - {link, link.reverse}
+            return (
+                len(others & self._in_question),
+                sum(port not in agenda.known_good for port in pair),
+                sum(not agenda.coverage.is_cleared(other) for other in others),
+                agenda.meetings[pair],
+            )
+
+        # Another fault on the path would take the blame, or lend it.
+        avoided = agenda.suspect_links - rivals
+        pairs = (pair for pair in self._pairs_through(link) if avoided.isdisjoint(self._links.of_ring(pair)))
+        if pair := min(islice(pairs, CANDIDATES * 4), key=badness, default=None):
+            self._add(pair, "suspect cables")
+
+    def _vouch(self, case: Case) -> None:
+        """The other links of a suspect's slow trials must be shown good."""
+        blame = self._agenda.diagnosis.blame[case.symptom]
+        others = (part for item in case.suspect.bad[-3:] for part in blame.unvouched(case.suspect, item))
+        self._wanted.update(part for part in others if part.kind == "link" and part not in self._in_question)
+
+    # The survey
+
+    def book_survey(self) -> None:
+        """Links that few routes take have the least choice, and go first."""
+        targets_of = self._links.targets_of
+        wanted = (link for link in targets_of if link in self._wanted)
+        for link in sorted(wanted, key=lambda link: (link not in self._in_question, len(targets_of[link]))):
+            if link in self._in_question:
+                self._probe(link, set())
+            elif pair := self._best_for_survey(link):
+                self._add(pair, "each cable")
+
+    def _best_for_survey(self, link: Component) -> Pair | None:
+        best, most = None, 0
+        for pair in islice(self._pairs_through(link), CANDIDATES):
+            links = self._links.of_ring(pair)
+            new = sum(map(self._wanted.__contains__, links)) if self._in_question.isdisjoint(links) else 0
+            if new == len(links):
+                return pair
+            if new > most:
+                best, most = pair, new
+        return best
+
+    def _pairs_through(self, link: Component) -> Iterator[Pair]:
+        """Those that fit in this round. Ports in the same place on their leaves come first, and mostly pack best."""
+        booking, topology = self._booking, self._topology
+        if link in booking.links:
+            return
+        targets = self._links.targets_of.get(link, ())
+        for target in (port for port in targets if port in self._is_ready and booking.is_free(port)):
+            for leaf in self._links.routes_through(link, target):
+                if not booking.links.isdisjoint(self._links.to(leaf, target)):
+                    continue
+                ports = self._ready.get((leaf, topology.rail_of(target)), ())
+                slot = topology.slot
+                sources = sorted(filter(booking.is_free, ports), key=lambda port: slot[port] != slot[target])
+                fitting = (source for source in sources if booking.fits(source, target, probing=True))
+                yield from ((source, target) for source in islice(fitting, SPINE_PAIRS))
+
+    def _add(self, pair: Pair, purpose: str) -> None:
+        if self._booking.fits(*pair, probing=True):
+            self._booking.add_pair(*pair, self._booking.make.pair(pair, purpose, static=True))
+
+    # The tables themselves
+
+    def book_checks(self) -> None:
+        """Flows that the tables put on one link must slow each other, if traffic follows the tables."""
+        agenda = self._agenda
+        named = any(part.kind in OF_TABLES for part in agenda.suspects)
+        done = sum(seen.collides for seen in agenda.diagnosis.observations)
+        crossing = any(self._booking.leaves(*pair) for pair in self._booking.pairs)
+        wanted = (CHECKS if named else 0 if crossing else 1) - done
+        if wanted <= 0:
+            return
+        near_suspects = {end.switch for link in agenda.suspect_links for end in link.ends}
+        checked: set[str] = set()
+        for link in sorted(self._links.targets_of, key=lambda link: link.ends[0].switch not in near_suspects):
+            leaf = link.ends[0].switch
+            if len(checked) < wanted and leaf not in checked and (ring := self._colliding_ring(link)):
+                self._booking.add_colliding_ring(ring)
+                checked.add(leaf)
+
+    def _colliding_ring(self, uplink: Component) -> list[Port] | None:
+        """Two ports of a leaf send to two destinations over one uplink. One launch makes sure that they overlap."""
+        booking, topology, good = self._booking, self._topology, self._agenda.known_good
+        targets = (port for port in self._links.targets_of[uplink] if port in good and booking.is_free(port))
+        for rail, far in grouped(targets, topology.rail_of).items():
+            own = self._ready.get((uplink.ends[0].switch, rail), ())
+            near = [port for port in own if port in good and booking.is_free(port)]
+            if len(near) > 1 and len(far) > 1:
+                ring = [near[0], far[0], near[1], far[1]]
+                links = self._links.of_ring(ring)
+                if booking.links.isdisjoint(links) and self._in_question.isdisjoint(links):
+                    return ring
+        return None
