@@ -177,11 +177,8 @@ class Blame:
 
     def _did_better(self, part: Component, item: Evidence, since: int, but: Container[Evidence] = ()) -> bool:
         """A switch's other trials of the same round have the last word, since its fault may come and go."""
-        others = [
-            other
-            for other in self._inference.bearing_on(part, item.test)
-            if other is not item and other not in but
-        ]
+        through = self._inference.bearing_on(part, item.test)
+        others = [other for other in through if other is not item and other not in but]
         beside = [other for other in others if other.round == item.round and not other.collided]
         if part.kind == "switch" and self._standard.fresh and beside:
             others = beside

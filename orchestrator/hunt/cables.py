@@ -159,8 +159,7 @@ class Cables:
         agenda = self._agenda
         named = any(part.kind in OF_TABLES for part in agenda.suspects)
         done = sum(seen.collides for seen in agenda.diagnosis.observations)
-        crossing = any(self._booking.leaves(*pair) for pair in self._booking.pairs)
-        wanted = (CHECKS if named else 0 if crossing else 1) - done
+        wanted = (CHECKS if named else 1) - done
         if wanted <= 0:
             return
         near_suspects = {end.switch for link in agenda.suspect_links for end in link.ends}

@@ -69,12 +69,15 @@ class _Rings:
         """One ring on each rail is the traffic of a job on all nodes."""
         agenda, topology = self._agenda, self._topology
         slow = [item.observation for item, _ in agenda.loose_ends if item.observation.is_large]
-        # After a failure, or a second slow ring, the ports are tested in pairs first.
-        if any(not seen.rate and any(part.kind == "port" for part in agenda.unrefuted) for seen in slow):
-            return
         good = [
             item.observation for item in agenda.diagnosis.speed if item.observation.is_large and not item.bad
         ]
+        # After a failure, or a second slow ring where other rails do well, the ports are tested in pairs first.
+        one_rail = any(not seen.checks_tables for seen in good) and len({seen.round for seen in slow}) > 1
+        if (one_rail or not all(seen.rate for seen in slow)) and any(
+            part.kind == "port" for part in agenda.unrefuted
+        ):
+            return
         again = {seen.rail for seen in slow}
         for kind, rails in grouped(self._members, lambda rail: rail.kind).items():
             most = max(len(self._members[rail]) for rail in rails)
