@@ -156,8 +156,20 @@ class Blame:
             if part.kind in VOUCHED and part != component and not _is_part_of(part, suspect)
             if not (component.kind == "switch" and topology.leaf_of.get(part.port) == component.switch)
         )
-        own = set(suspect.bad if component.kind in OF_TABLES else ())  # its probes share their leaves
-        return [part for part in others if not self._did_better(part, item, since, own)]
+        if component.kind not in OF_TABLES:
+            return [part for part in others if not self._did_better(part, item, since)]
+        # Probes of cables share their leaves. Of a path, only what every probe took could have just gone bad.
+        probes = {
+            other for other, cause in self._inference.explained.items() if cause.component.kind in OF_TABLES
+        }
+        in_all = set.intersection(*(set(other.components) for other in suspect.bad))
+        return [
+            part
+            for part in others
+            if not self._did_better(
+                part, item, since if part in in_all or part.kind == "switch" else 0, probes
+            )
+        ]
 
     def far_side(self, suspect: Suspect) -> list[Component]:
         """Routes that must do well before a route is blamed: one bad uplink of the other leaf may carry them all."""
@@ -166,7 +178,10 @@ class Blame:
             tuple(part for part in item.components if part.kind == "route" and part.switch != leaf): item
             for item in suspect.bad
         }
-        if suspect.component.kind != "route" or len({route.switch for own in far for route in own}) > 1:
+        if (
+            suspect.component.kind != "route"
+            or len({frozenset(route.switch for route in own) for own in far}) > 1
+        ):
             return []
         untried = (
             [route for route in own if not self._did_better(route, item, 0)] for own, item in far.items()

@@ -27,10 +27,8 @@ def mark_collisions(pairs: Sequence[Evidence]) -> None:
         _mark_contested(in_plane)
     for item in slow:
         leaves = item.observation.flows
-        if item.observation.links:
-            item.contested = _share(item) < HALF and any(
-                _may_have_met(item, slow_on[leaf]) for leaf in leaves
-            )
+        if item.observation.links:  # the tables keep it apart from the others, unless they are stale
+            item.contested = _share(item) < HALF and any(_as_slow(item, slow_on[leaf]) > 1 for leaf in leaves)
         else:
             item.collided = any(_fills_a_link(item, slow_on[leaf], crowd[leaf]) for leaf in leaves)
     for item in slow:
@@ -42,13 +40,6 @@ def _fills_a_link(item: Evidence, slow: Iterable[Evidence], crowd: int) -> bool:
     share = _share(item)
     needed = min(round(1 / share), crowd) if share < HALF else crowd
     return crowd > 1 and _as_slow(item, slow) >= needed
-
-
-def _may_have_met(item: Evidence, slow: Iterable[Evidence]) -> bool:
-    """The tables keep pairs apart, unless they are stale. One bad cable explains two that both take it."""
-    links = item.observation.links
-    own = {*links, *(link.reverse for link in links)}
-    return _as_slow(item, (other for other in slow if own.isdisjoint(other.observation.links))) > 0
 
 
 def _mark_contested(slow: Sequence[Evidence]) -> None:

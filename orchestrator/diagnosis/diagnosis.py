@@ -278,7 +278,11 @@ def _share_standings(cases: Sequence[Case], topology: Topology) -> None:
     sure = Counter(case.port.host for case in cases if case.port and case.is_sure)
     slow_hosts.update(host for host, nics in sure.items() if nics > 1)
     busy = any(case.standing == "busy" for case in cases)
+    # With less capacity, a ring is slow on adaptive and static routes alike.
+    weakened = any(case.is_sure and case.component.kind in (*LINKS, "uplinks", "spine") for case in cases)
     for case in cases:
+        if weakened and case.routing_cause == "adaptive-routing-off":
+            case.routing_cause = None
         if case.is_acs and case.component.kind == "port" and case.component.host in slow_hosts:
             case.standing = "proved"
         elif busy and case.symptom != "failing" and _on_shared_links(case, topology):

@@ -29,7 +29,11 @@ def _smallest_loss(diagnosis: Diagnosis, quick: bool) -> dict[str, float]:
         name = "nics" if networked else "gpus"
         losses[name] = max(losses.get(name, 0), min(item.sought for item in like))
     if diagnosis.origin.hunt and diagnosis.exchanges.of and not (quick or _uplinks_were_sampled(diagnosis)):
-        losses["uplinks"] = max(losses.get("nics", 0), PATH_LOSS)
+        links = diagnosis.origin.traffic.links
+        width = (
+            max(map(links.width, links.targets_of), default=1) if links else 1
+        )  # one flow cannot fill a wider one
+        losses["uplinks"] = max(losses.get("nics", 0), PATH_LOSS) + math.log(width)
     return (
         {}
         if diagnosis.origin.one_machine
@@ -41,6 +45,8 @@ def _uplinks_were_sampled(diagnosis: Diagnosis) -> bool:
     """Static routes collided, or a leaf had fewer healthy routes than it has uplinks."""
     if diagnosis.origin.traffic.links:  # each cable is accounted for
         return False
+    if diagnosis.topology.may_spread:
+        return True
     across = [item for item in diagnosis.speed if item.crosses]
     routes = {
         part for item in across if not item.collided for part in item.components if part.kind == "route"
@@ -69,9 +75,9 @@ def _notes(diagnosis: Diagnosis, quick: bool) -> Iterator[str]:
             yield f"Only the NIC of GPU 0 was tested on {hostlist(first.kind.hosts)}. Name the `nics` to test each."
     if origin.hunt:
         if not quick and _uplinks_were_sampled(diagnosis):
-            yield "Static routes collided or were too few to take every uplink, so a bad uplink can hide."
+            yield "Static routes collided, or did not take every uplink, so a bad uplink can hide."
         if not quick and diagnosis.topology.levels and not origin.traffic.links:
-            yield "Links above the spines were only sampled. With `fabric.routes`, each is tested."
+            yield "Links above the spines were only sampled. It takes `fabric.routes` to test each."
         for kind in dict.fromkeys(diagnosis.topology.kinds.values()):
             if spare := [nic for nic in kind.nics if nic not in diagnosis.topology.gpus_by_nic(kind)]:
                 yield f"Not tested on {hostlist(kind.hosts)}, since no GPU's trial could choose it: {', '.join(spare)}."

@@ -4,17 +4,30 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 
-from orchestrator.diagnosis.evidence import Evidence
+from orchestrator.config.hardware import nic_gbs
+from orchestrator.diagnosis.evidence import CLEARLY_FASTER, Evidence
 from orchestrator.diagnosis.observations import grouped
 
-TOO_FAST = math.log(0.7)  # two flows on one link get half each
+OVERFULL = 1.4  # of a link's rate, which no noise explains
 TIMES_TOGETHER = 4  # other jobs hardly slow the same pairs so often in a row
 
 
 def contradictions(speed: Sequence[Evidence]) -> list[Evidence]:
     """Flows that should have collided and did not; or else flows that keep colliding, and should not."""
-    too_fast = [item for item in speed if item.observation.collides and item.level > TOO_FAST]
+    too_fast = [item for item in speed if item.observation.collides and _is_too_fast(item)]
     return too_fast or _colliding(speed)
+
+
+def _is_too_fast(ring: Evidence) -> bool:
+    """Its flows together carried more than one of their links can."""
+    seen, links = ring.observation, ring.observation.origin.traffic.links
+    assert links
+    # Through host memory or a narrow PCIe slot, flows may be too slow to fill a link.
+    nic_rate = max(ring.baseline.busbw, nic_gbs(seen.kind.nic_gbps or math.inf))
+    return any(
+        flows * seen.rate > OVERFULL * links.width(link) * nic_rate
+        for link, flows in Counter(seen.links).items()
+    )
 
 
 def _colliding(speed: Sequence[Evidence]) -> list[Evidence]:
@@ -26,12 +39,10 @@ def _colliding(speed: Sequence[Evidence]) -> list[Evidence]:
     ]
     if len(repeated) < 2:
         return []
-    good = Counter(
-        part for item in speed if not item.bad and item.level > TOO_FAST for part in item.components
-    )
-    sound = [
+    good = {part for item in speed if item.level > -CLEARLY_FASTER for part in item.components}
+    unexplained = [
         runs[-1]
         for runs in repeated
-        if all(good[part] or part.kind == "path" for part in runs[-1].components)
+        if all(part in good or part.kind == "path" for part in runs[-1].components)
     ]
-    return sound if len(sound) > 1 else []
+    return unexplained if len(unexplained) > 1 else []

@@ -82,7 +82,7 @@ class Booking:
         """The most flows beside which a pair across leaves is sure of a free link."""
         switches = map(self._topology.switches.__getitem__, self.leaves(one, other))
         spread = self._topology.adaptive
-        if self.agenda.links and not self.agenda.diagnosis.against_tables:
+        if self.agenda.links and not (spread or self.agenda.diagnosis.against_tables):
             return math.inf
         return min(
             (max((switch.uplinks or 0) // 2 if spread else 1, 1) for switch in switches), default=math.inf

@@ -1,10 +1,11 @@
 """Pairs that load chosen cables, where the forwarding tables tell every static route. No two share a link."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
 
 from orchestrator.diagnosis import Case
+from orchestrator.diagnosis.blame import outsiders, owner
 from orchestrator.diagnosis.observations import grouped
 from orchestrator.diagnosis.stale_tables import TIMES_TOGETHER
 from orchestrator.hunt.agenda import Agenda
@@ -67,22 +68,25 @@ class Cables:
                 self._add((ports[0], ports[1]), "repeats")
 
     def book_suspects(self) -> None:
-        for case in self._agenda.open_cases:
-            latest = case.suspect.bad[-1]
-            links = self._agenda.links_of(case)
-            if case.component.kind == "spine":
-                self._probe_spine(links)
-            elif links and self._booking.gives_a_turn(latest, case.standing == "contested"):
-                for link in sorted(links, key=self._tried.__getitem__):
-                    self._probe(link, set(links))
+        for cases in grouped(self._agenda.open_cases, lambda case: owner(case.component)).values():
+            case, latest = cases[0], cases[0].suspect.bad[-1]
+            links = sorted(self._agenda.links_of(case), key=self._tried.__getitem__)
             self._vouch(case)
+            if case.component.kind == "spine":
+                self._probe_some(links, SPINE_PAIRS)
+            elif outsiders(case.suspect):
+                self._probe_some(links, len(links))
+            # Two slow probes on one leaf could each be the other's cause.
+            elif links and self._booking.gives_a_turn(
+                latest, latest.contested or case.standing == "contested"
+            ):
+                self._probe_some([link for link in links if link in latest.components], 1)
 
-    def _probe_spine(self, links: list[Component]) -> None:
-        """Through cables that have been in the fewest of its trials."""
-        before = len(self._booking.pairs)
-        for link in sorted(links, key=self._tried.__getitem__):
-            if len(self._booking.pairs) < before + SPINE_PAIRS:
-                self._probe(link, set(links))
+    def _probe_some(self, links: Sequence[Component], most: int) -> None:
+        enough, rivals = len(self._booking.pairs) + most, {*links, *(link.reverse for link in links)}
+        for link in links:
+            if len(self._booking.pairs) < enough:
+                self._probe(link, rivals)
 
     def _probe(self, link: Component, rivals: set[Component]) -> None:
         """Between known-good ports, by the path that has the fewest other links in question."""
@@ -95,6 +99,8 @@ class Cables:
                 sum(port not in agenda.known_good for port in pair),
                 sum(not agenda.coverage.is_cleared(other) for other in others),
                 agenda.meetings[pair],
+                len(others),
+                sum(self._booking.flows[leaf] for leaf in self._booking.leaves(*pair)),
             )
 
         # Another fault on the path would take the blame, or lend it.
@@ -107,7 +113,8 @@ class Cables:
         """The other links of a suspect's slow trials must be shown good."""
         blame = self._agenda.diagnosis.blame[case.symptom]
         others = (part for item in case.suspect.bad[-3:] for part in blame.unvouched(case.suspect, item))
-        self._wanted.update(part for part in others if part.kind == "link" and part not in self._in_question)
+        for link in dict.fromkeys(part for part in others if part.kind == "link" and case.is_sure):
+            self._probe(link, set())
 
     # The survey
 
@@ -158,9 +165,9 @@ class Cables:
         """Flows that the tables put on one link must slow each other, if traffic follows the tables."""
         agenda = self._agenda
         named = any(part.kind in OF_TABLES for part in agenda.suspects)
-        done = sum(seen.collides for seen in agenda.diagnosis.observations)
-        wanted = (CHECKS if named else 1) - done
-        if wanted <= 0:
+        done = [seen.round for seen in agenda.diagnosis.observations if seen.checks_tables]
+        wanted = (CHECKS if named else 1) - len(done)
+        if wanted <= 0 or len(set(done)) > 1:
             return
         near_suspects = {end.switch for link in agenda.suspect_links for end in link.ends}
         checked: set[str] = set()

@@ -74,7 +74,11 @@ class _Survey:
     def _wants(self, route: Component) -> bool:
         """A leaf's own ports use most of its uplinks. Destinations on other leaves reach the rest."""
         leaf = route.switch or ""
-        if route in self._seen or self._agenda.coverage.is_cleared(route):
+        if (
+            leaf not in self._topology.switches
+            or route in self._seen
+            or self._agenda.coverage.is_cleared(route)
+        ):
             return False
         per_uplink = len(self._cleared.get(leaf, ())) / self._uplinks(leaf)
         if self._unbalanced:  # one that keeps colliding may be a link at half its rate

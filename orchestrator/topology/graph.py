@@ -39,6 +39,9 @@ class Topology:
         self.wiring = wiring_of(inventory) if inventory else Wiring()
         self.peer, self.plugged_into = self.wiring.peer, self.wiring.plugged_into
         self.guid_of, self.lid_of = self.wiring.guid_of, self.wiring.lid_of
+        self.may_spread = host_memory and bool(
+            self._fabric.adaptive_routing
+        )  # it cannot ask for static routes
         self.has_tables = self.wiring.routes is not None
 
     def route(self, leaf: str, target: Port) -> tuple[SwitchPort, ...]:

@@ -1,8 +1,10 @@
 """The cables between switches as components, and those that static traffic takes by the forwarding tables."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from statistics import median
 
 from orchestrator.topology.components import Component, Port
 from orchestrator.topology.graph import Topology
@@ -30,6 +32,14 @@ class Links:
         targets = ports[1:] if self._topology.host_memory else [*ports[1:], ports[0]]
         hops = zip(ports, targets, strict=False)
         return [link for source, target in hops for link in self.to(leaf_of[source], target)]
+
+    def width(self, link: Component) -> float:
+        """How many NICs at full rate it takes to fill it. Uplinks are often twice as fast as a split port."""
+        return max(1, self._topology.wiring.cables[link.ends[0]].gbps / self._nic_gbps)
+
+    @cached_property
+    def _nic_gbps(self) -> float:
+        return median(cable.gbps for cable in self._topology.wiring.adapters.values()) or math.inf
 
     def routes_through(self, link: Component, target: Port) -> Iterator[str]:
         """The leaves whose traffic to `target` takes this link."""

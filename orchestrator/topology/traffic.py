@@ -41,7 +41,9 @@ class Traffic:
 
     def __init__(self, topology: Topology, by_tables: bool = False) -> None:
         self.topology = topology
-        self.links = Links(topology) if by_tables and topology.has_tables else None
+        self.links = (
+            Links(topology) if by_tables and topology.has_tables and not topology.may_spread else None
+        )
         self._flows: dict[object, Counter[str]] = {}
         self._components: dict[object, tuple[Component, ...]] = {}
 
