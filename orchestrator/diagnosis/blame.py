@@ -1,7 +1,7 @@
 """The rule for blame. The inference only suspects, so that a wrong model cannot drain a good node."""
 
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Container, Hashable, Iterable, Sequence
 from functools import cached_property
 from typing import NamedTuple
@@ -9,7 +9,7 @@ from typing import NamedTuple
 from orchestrator.analysis.measurements import Origin
 from orchestrator.diagnosis.contrasts import SAME
 from orchestrator.diagnosis.evidence import Evidence
-from orchestrator.diagnosis.inference import LINKS, Inference, Suspect
+from orchestrator.diagnosis.inference import LINKS, Inference, Suspect, cables_to_explain
 from orchestrator.diagnosis.observations import grouped
 from orchestrator.topology import Component, Port
 from orchestrator.topology.components import OF_TABLES
@@ -85,7 +85,7 @@ class Blame:
         if kind == "switch":
             return self._slows_every_port(suspect, proofs)
         if kind == "spine":
-            return _cables_to_explain(proofs) >= SWITCH_PORTS
+            return cables_to_explain(proofs) >= SWITCH_PORTS
         if standard.vouched and kind != "uplinks" and not self._stands_out(suspect):
             return False
         if standard.vouched and (self.far_side(suspect) or self._may_be_the_uplinks(suspect, proofs)):
@@ -107,7 +107,12 @@ class Blame:
         inference = self._inference
         typical = sorted(suspect.bad, key=lambda item: item.level)[len(suspect.bad) // 2]
         own = {*inference.bearing_on(suspect.component, typical.test), *suspect.bad}
-        steady = (other for other in inference.suspects if other.component.host and not other.intermittent)
+        steady = (
+            other
+            for other in inference.suspects
+            if (other.odds >= HUNT.odds if other.component.kind in OF_TABLES else other.component.host)
+            and not other.intermittent
+        )
         left_out = own.union(*(other.bad for other in steady))
         others = [item for item in inference.evidence if item not in left_out and not item.collided]
         if suspect.component.kind in LINKS:
@@ -239,15 +244,6 @@ class Blame:
         return len(shown) >= SWITCH_PORTS and len({port.host for port in shown}) >= max(
             min(len(hosts), SWITCH_PORTS), 2
         )
-
-
-def _cables_to_explain(slow: Sequence[Evidence]) -> int:
-    """How many would have to be bad, were the switch between them good."""
-    paths, count = [{link.cable for link in item.observation.links} for item in slow], 0
-    while any(paths):
-        worst = Counter(cable for path in paths for cable in path).most_common(1)[0][0]
-        paths, count = [path for path in paths if worst not in path], count + 1
-    return count
 
 
 def _binomial_tail(least: int, tries: int, chance: float) -> float:

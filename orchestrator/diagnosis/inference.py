@@ -25,7 +25,7 @@ INTERMITTENT = 2.0  # the cost of a fault that comes late, or comes and goes
 # Other jobs and slow rounds would pass for an intermittent fault in these.
 ALWAYS_PRESENT = ("cluster", "scale", "spreading", "path", "route", "uplinks", *OF_TABLES)
 # One job or one slow moment spoils many trials at once, so a round is one vote; more for what many ports share.
-VOTES = {"switch": 4, "spine": 4, "cluster": 8, "launch": 4, "node": 4}
+VOTES = {"switch": 4, "cluster": 8, "launch": 4, "node": 4}
 # Healthy paths differ by up to 11%, so on a path the search is for the loss of a quarter, one lane of a link.
 PATH_LOSS = -math.log(0.75)
 LINKS = ("route", "link", "cable")  # between switches
@@ -184,7 +184,7 @@ class Inference:
             if speaks or item.test in depths:
                 depth = depths.get(item.test) or max(depths.values())
                 votes[item.round].append(item.odds(depth, self._held_to.get(item, 0)))
-        most = VOTES.get(component.kind, 1)
+        most = cables_to_explain(bad) if component.kind == "spine" else VOTES.get(component.kind, 1)
         rounds = [sum(cast) * min(1, most / len(cast)) for cast in votes.values()]
         steady = -math.inf if _is_often_good(component, [item for item, _ in own]) else sum(rounds)
         # As likely present as absent, in each round.
@@ -207,6 +207,15 @@ def _add_cables(evidence: Sequence[Evidence], bad: Sequence[Evidence]) -> None:
     for item in evidence if links else ():
         if item.observation.links and not cable_of.keys().isdisjoint(item.observation.links):
             item.components += tuple(dict.fromkeys(filter(None, map(cable_of.get, item.components))))
+
+
+def cables_to_explain(slow: Sequence[Evidence]) -> int:
+    """How many would have to be bad, were the switch between them good. It counts up to a switch's votes."""
+    paths, count = [[link.cable for link in item.observation.links] for item in slow], 0
+    while any(paths) and count < VOTES["switch"]:
+        worst = Counter(cable for path in paths for cable in dict.fromkeys(path)).most_common(1)[0][0]
+        paths, count = [path for path in paths if worst not in path], count + 1
+    return count
 
 
 def _is_often_good(component: Component, evidence: Sequence[Evidence]) -> bool:

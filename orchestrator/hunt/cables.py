@@ -72,7 +72,7 @@ class Cables:
             case, latest = cases[0], cases[0].suspect.bad[-1]
             links = sorted(self._agenda.links_of(case), key=self._tried.__getitem__)
             self._vouch(case)
-            if case.component.kind == "spine":
+            if case.component.kind == "spine" and not case.suspect.rivals:
                 self._probe_some(links, SPINE_PAIRS)
             elif outsiders(case.suspect):
                 self._probe_some(links, len(links))
