@@ -46,18 +46,25 @@ def drain(
 @commands.command()
 def demo(out: Out = None) -> None:
     """Show a sweep and a hunt on 64 simulated nodes, with planted faults. Needs no cluster."""
+    import shutil
+    from tempfile import TemporaryDirectory
+
     from orchestrator import report, runner
+    from orchestrator.config.document import Document
+    from orchestrator.config.inventory import Inventory
     from orchestrator.config.loading import load_inventory, load_suite
     from orchestrator.runner import control
+    from orchestrator.simulator.fat_tree import FatTree
 
-    inventory = load_inventory(DEMO / "cluster.yaml")
-    print(f"SIMULATED: 64 nodes, with the faults that {DEMO / 'cluster.yaml'} plants", file=sys.stderr)
-    runs = {
-        "A sweep shows that something is wrong": runner.create(
-            inventory, out and out / "sweep", load_suite(str(DEMO / "suite.yaml"))
-        ),
-        "A hunt names the parts": runner.create(inventory, out and out / "hunt"),
-    }
+    (kind,) = Inventory.model_validate(Document(DEMO / "cluster.yaml").data).kinds
+    with TemporaryDirectory() as scratch:  # each run keeps its own copy of the fabric
+        FatTree(kind.hosts, kind.nics, per_leaf=8, spines=4, rails=False).write(Path(scratch, "fabric"))
+        inventory = load_inventory(Path(shutil.copy(DEMO / "cluster.yaml", scratch)))
+        sweep = runner.create(inventory, out and out / "sweep", load_suite(str(DEMO / "suite.yaml")))
+        hunt = runner.create(inventory, out and out / "hunt")
+    planted = shutil.copyfile(DEMO / "cluster.yaml", hunt.path / "cluster.yaml")
+    print(f"SIMULATED: 64 nodes, with the faults that {planted} plants", file=sys.stderr)
+    runs = {"A sweep shows that something is wrong": sweep, "A hunt names the parts": hunt}
     for title, run in runs.items():
         print(f"\n== {title} ==", flush=True)
         outcome = control.start(run)

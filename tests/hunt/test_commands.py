@@ -34,8 +34,11 @@ def test_the_demo_names_its_planted_faults_and_never_drains(tmp_path):
         ("slow-link", "gpu17"),
         ("link-flap", "gpu58"),
         ("slow-nvlink", "gpu42"),
-        ("bad-uplink", "leaf4"),
+        ("bad-uplink", "leaf-3-0"),
     }
+    cables = [each["cable"] for each in verdict(tmp_path / "hunt")["findings"] if "cable" in each]
+    assert cables == [["leaf-3-0:43", "spine-0-1:27"]]
+    assert busbw("plan", tmp_path / "hunt" / "cluster.yaml").returncode == 0
     shown = busbw("drain", tmp_path / "hunt", **NO_SLURM).stdout.splitlines()
     assert len(shown) == 3 and all(line.startswith("# SIMULATED: scontrol") for line in shown)
     refused = busbw("drain", tmp_path / "hunt", "--yes", **NO_SLURM)
