@@ -70,11 +70,14 @@ def test_the_other_dumps_give_the_same_routes(saved, name):
     assert [other.route(*each) for each in ends] == [usual.route(*each) for each in ends]
 
 
-def test_a_hunt_uses_what_discover_saved(saved):
+def test_a_hunt_names_a_cable_by_what_discover_saved(saved):
+    topology = Topology(load_inventory(saved / "cluster.yaml"))
+    out = topology.route("leaf-0-0", Port("gpu16", "mlx5_0"))[0]
+    cable = [str(out), str(topology.peer[out])]
     data = yaml.safe_load((saved / "cluster.yaml").read_text())
     data["nodes"][0]["gpu"] = "A100-SXM"
-    data["launcher"] = {"kind": "simulate", "faults": [{"cause": "slow-switch", "leaf": "leaf-2-1"}]}
+    data["launcher"] = {"kind": "simulate", "faults": [{"cause": "bad-uplink", "cable": cable}]}
     done = busbw("hunt", write(saved / "simulated.yaml", data), "--out", saved / "hunt")
     assert done.returncode == 1, done.stdout + done.stderr
     (finding,) = verdict(saved / "hunt")["findings"]
-    assert (finding["cause"], finding["leaf"]) == ("slow-switch", "leaf-2-1")
+    assert (finding["cause"], finding["leaf"], finding["cable"]) == ("bad-uplink", "leaf-0-0", cable)
