@@ -1,5 +1,6 @@
 """busbw from Python: load runs or logs, and get their findings and tables."""
 
+from collections.abc import Iterable
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -19,17 +20,28 @@ __all__ = ["Finding", "InputError", "Report", "Verdict", "compare", "load", "sav
 AnyPath = str | PathLike[str]
 
 
-def load(*paths: AnyPath, inventory: AnyPath | None = None, collective: str | None = None) -> Report:
-    """Run folders, logs, or folders and archives of either. `inventory` and `collective` describe loose logs."""
+def load(
+    *paths: AnyPath,
+    inventory: AnyPath | None = None,
+    collective: str | None = None,
+    counters: AnyPath | Iterable[AnyPath] = (),
+    counters_before: AnyPath | Iterable[AnyPath] = (),
+) -> Report:
+    """Run folders, logs, or folders and archives of either. `inventory` and `collective` describe loose logs.
+
+    `counters` is the saved output of ibqueryerrors, perfquery or iblinkinfo, from after the run.
+    """
+    after, before = _paths(counters), _paths(counters_before)
+    if before and not after:
+        raise InputError("the counters from before the run need those from after it. Add --counters")
     if not paths:
         raise InputError("nothing to load. Give run folders, or logs")
     try:
         name = None if collective is None else one_of(*COLLECTIVES)(collective.removesuffix("_perf"))
     except ValueError as error:
         raise InputError(f"collective {collective!r}: {error}") from None
-    return of_paths(
-        [_path(path) for path in paths], load_inventory(_path(inventory)) if inventory else None, name
-    )
+    cluster = load_inventory(_path(inventory)) if inventory else None
+    return of_paths(_paths(paths), cluster, name, after, before)
 
 
 def compare(old: Report | AnyPath, new: Report | AnyPath) -> "Comparison":
@@ -65,6 +77,10 @@ def _require_no_archive(report: Report, path: Path) -> None:
         read = [*map(Path, report.loose_files), *(run.path for run in report.runs)]
         if any(each.resolve().is_relative_to(path.resolve()) for each in read):
             raise InputError(f"{path} is an archive to report on. Choose another place")
+
+
+def _paths(given: AnyPath | Iterable[AnyPath]) -> list[Path]:
+    return [_path(given)] if isinstance(given, str | PathLike) else list(map(_path, given))
 
 
 def _path(path: AnyPath) -> Path:

@@ -162,8 +162,9 @@ class Finding:
     cable: tuple[str, str] | None = None  # its ends, each as switch:port
     switch_port: str | None = None  # where the NIC is plugged in
     figures: Mapping[str, float] = field(default_factory=dict)
-    trials: tuple[str, ...] = ()  # the proof; running the first again shows the fault
+    trials: tuple[str, ...] = ()  # the proof; the first shows the fault, beside those that were its load
     evidence: tuple[str, ...] = ()
+    counters: tuple[str, ...] = ()  # the part of the evidence that the switches gave
 
 
 @dataclass(frozen=True, slots=True)

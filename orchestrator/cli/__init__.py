@@ -7,11 +7,11 @@ from typing import Annotated, Any, TextIO
 
 import typer
 
-from orchestrator.cli import diagnose, nodes, parse, report, run
+from orchestrator.cli import diagnose, nodes, parse, report, rerun, run
 from orchestrator.errors import BusbwError
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-for module in (run, diagnose, report, parse, nodes):
+for module in (run, diagnose, rerun, report, parse, nodes):
     app.add_typer(module.commands)
 
 

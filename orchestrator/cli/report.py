@@ -2,6 +2,7 @@
 
 import gc
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -30,10 +31,20 @@ def report(
     ],
     out: Annotated[
         Path | None,
-        typer.Option(metavar="DIR", help="Write report.html, report.md, results.csv and verdict.json here."),
+        typer.Option(metavar="DIR", help="Write the report's files and the work order here."),
     ] = None,
     inventory: InventoryFile = None,
     collective: Collective = None,
+    counters: Annotated[
+        list[Path] | None,
+        typer.Option(
+            metavar="FILE", help="Output of ibqueryerrors, perfquery or iblinkinfo. May be repeated."
+        ),
+    ] = None,
+    counters_before: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="FILE", help="The same from before the run, which tells the new errors."),
+    ] = None,
     junit: Annotated[Path | None, typer.Option(metavar="FILE", help="Write JUnit XML.")] = None,
     prometheus: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write a Prometheus textfile.")
@@ -44,9 +55,13 @@ def report(
     from orchestrator.model import EXIT_CODES
     from orchestrator.report import show
 
-    outcome = _load(paths, inventory, collective)
-    if inventory and any(path and path.exists() and path.samefile(inventory) for path in (junit, prometheus)):
-        raise InputError(f"{inventory} is the inventory. Choose another place for the output")
+    outcome = _load(paths, inventory, collective, counters or (), counters_before or ())
+    given = {inventory: "the inventory"} | dict.fromkeys(
+        [*(counters or ()), *(counters_before or ())], "an input"
+    )
+    for file, what in given.items():
+        if file and any(path and path.exists() and path.samefile(file) for path in (junit, prometheus)):
+            raise InputError(f"{file} is {what}. Choose another place for the output")
     api.save(outcome, out, junit=junit, prometheus=prometheus)
     show(outcome)
     print(
@@ -79,8 +94,16 @@ def compare(
     raise typer.Exit(EXIT_CODES[comparison.status])
 
 
-def _load(paths: list[Path], inventory: Path | None, collective: str | None) -> "Report":
+def _load(
+    paths: list[Path],
+    inventory: Path | None,
+    collective: str | None,
+    counters: Sequence[Path] = (),
+    counters_before: Sequence[Path] = (),
+) -> "Report":
     from orchestrator import api
 
     gc.disable()  # every row lives until the command ends, so searching them for garbage only costs time
-    return api.load(*paths, inventory=inventory, collective=collective)
+    return api.load(
+        *paths, inventory=inventory, collective=collective, counters=counters, counters_before=counters_before
+    )

@@ -74,6 +74,11 @@ class Case:
         return self.suspect.odds >= HUNT.odds and not outsiders(self.suspect)
 
     @property
+    def is_busy_cable(self) -> bool:
+        """One cable is surely slow, but other jobs may have shared it."""
+        return self.standing == "busy" and self.component.kind in ("link", "cable") and self.is_sure
+
+    @property
     def is_settled(self) -> bool:
         """It accounts for every slow trial through its part."""
         if self.component.kind in ("scale", "spreading"):

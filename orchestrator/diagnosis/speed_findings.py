@@ -269,7 +269,7 @@ def of_shared_links(cases: Sequence[Case], topology: Topology) -> Verdict:
         "Nodes behind them are not in this run, and their jobs would read like a slow link, so no such uplink is "
         "judged. Hunt with all those nodes, or read the switches' counters."
     )
-    cables = (case.component for case in cases if case.component.kind in ("link", "cable") and case.is_sure)
+    cables = (case.component for case in cases if case.is_busy_cable)
     return Verdict(doubts=(doubt,), busy_cables=tuple(dict.fromkeys(map(ends_of, cables))))
 
 

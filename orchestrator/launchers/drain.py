@@ -18,9 +18,16 @@ class Blame(BaseModel):
     host: str | None = None
     nic: str | None = None
     gpu: int | None = None
+    switch: str | None = None
+    cable: tuple[str, str] | None = None
+    switch_port: str | None = None
 
     def __str__(self) -> str:
-        words = (self.cause, self.nic, None if self.gpu is None else f"GPU {self.gpu}")
+        gpu, plug = (
+            None if self.gpu is None else f"GPU {self.gpu}",
+            self.switch_port and f"at {self.switch_port}",
+        )
+        words = (self.cause, self.nic, gpu, plug, self.switch, " to ".join(self.cable or ()))
         return "".join(filter(str.isprintable, " ".join(filter(None, words))))
 
 

@@ -18,13 +18,13 @@ _PACKED_NAME = re.compile(rf"(?i){_PACKED}$")
 _COMPRESSED_NAME = re.compile(r"(?i)\.(?:gz|bz2|xz|zst)$")
 # These speak of errors, or quote them, without having had any.
 _OTHER_NAME = re.compile(
-    r"(?i)^\.|^report\.md$|^Makefile|^Dockerfile"
+    r"(?i)^\.|^report\.md$|^work-order\.txt$|^Makefile|^Dockerfile"
     r"|\.(?:[ct]sv|sh|sbatch|py|ipynb|c|cc|cpp|cu|h|json|ya?ml|toml|conf|xml|html|svg|pdf|prom)$"
 )
 _ZIP_INSIDE = re.compile(r"(?i)\.(?:xlsx|docx|pptx|od[stp]|whl|egg|jar|npz|pth?|ckpt)$")
 _OF_A_RUN = re.compile(
     r"\..*|(?:run|state|verdict|nodes-\w+)\.json|report\.(?:md|html|plots)|results\.csv|cancel"
-    r"|rounds|interrupted|job|probe|fabric"
+    r"|rounds|interrupted|job|probe|fabric|reruns|work-order\.(?:txt|csv)"
 )
 _FORMAT = re.compile(rb'"format": *\d')  # other tools write a run.json too
 NO_OUTPUT = "holds no output of nccl-tests"

@@ -34,7 +34,7 @@ def with_evidence(verdict: Verdict, run: Run) -> Verdict:
     except ValueError:
         return replace(verdict, advice=(*verdict.advice, "the nodes' record is damaged, and was not used"))
     findings = tuple(
-        replace(finding, evidence=(*finding.evidence, *_some(record.evidence(finding))))
+        replace(finding, evidence=(*finding.evidence, *some(record.evidence(finding))))
         for finding in verdict.findings
     )
     blamed = {finding.host for finding in findings}
@@ -45,8 +45,8 @@ def with_evidence(verdict: Verdict, run: Run) -> Verdict:
     return replace(
         verdict,
         findings=findings,
-        doubts=(*verdict.doubts, *_some(doubts)),
-        advice=(*verdict.advice, *_some(line for note, line in others if _stands_alone(note, said))),
+        doubts=(*verdict.doubts, *some(doubts)),
+        advice=(*verdict.advice, *some(line for note, line in others if _stands_alone(note, said))),
         undecided=tuple(dict.fromkeys([*verdict.undecided, *(flap.host for flap in flaps)])),
     )
 
@@ -108,6 +108,8 @@ class _Record:
             yield from (note.text for note in notes if self._bears_on(finding, note))
             own = (rise for rise in self._rises.get(finding.host, ()) if rise.counter not in CONGESTION)
             yield from (str(rise) for rise in own if self._same_part(finding, rise.nic, rise.gpu))
+        elif finding.cable or finding.switch:
+            return  # no NIC is plugged into it
         elif finding.leaf or finding.cause.startswith("adaptive-routing"):
             yield from self._totals(finding.leaf)
         else:
@@ -119,7 +121,7 @@ class _Record:
 
     def lost_links(self, findings: Iterable[Finding]) -> Iterator[Rise]:
         """Of the compute NICs, apart from those on a leaf that is blamed."""
-        leaves = {finding.leaf for finding in findings}
+        leaves = {finding.leaf for finding in findings if not finding.cable}
         for host, own in self._rises.items():
             lost = {rise.nic: rise for rise in own if rise.counter in LINK_LOST and rise.nic}
             for nic, rise in lost.items():
@@ -198,11 +200,7 @@ def _stands_alone(note: Note, causes_found: set[str]) -> bool:
     return note.level == "fault" and note.cause not in causes_found
 
 
-def _some(lines: Iterable[str]) -> list[str]:
+def some(lines: Iterable[str], rest_in: str = "nodes-*.json or run `busbw check`") -> list[str]:
     found = list(lines)
     more = len(found) - MAX_LINES
-    return (
-        found
-        if more <= 0
-        else [*found[:MAX_LINES], f"and {more:,} more such; see nodes-*.json or run `busbw check`"]
-    )
+    return found if more <= 0 else [*found[:MAX_LINES], f"and {more:,} more such; see {rest_in}"]

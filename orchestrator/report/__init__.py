@@ -8,6 +8,7 @@ from orchestrator.report.building import of_paths, of_run, origin_of
 from orchestrator.report.data import Report
 from orchestrator.report.results import write_results
 from orchestrator.report.verdict import write_verdict
+from orchestrator.report.work_order import write_work_order
 
 __all__ = ["Report", "of_paths", "of_run", "origin_of", "show", "warm_up", "write"]
 
@@ -17,6 +18,7 @@ def write(report: Report, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     write_results(report.measurements, folder / "results.csv")
     write_verdict(report, folder / "verdict.json")
+    write_work_order(report, folder)
     from orchestrator.report.pages import write_pages
 
     write_pages(report, folder)

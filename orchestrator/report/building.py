@@ -12,8 +12,11 @@ from orchestrator.model import Finding, Verdict, combined
 from orchestrator.nodes.evidence import with_evidence, with_reported_rates
 from orchestrator.report.data import Report
 from orchestrator.report.inputs import read_inputs
+from orchestrator.report.places import identity, place
+from orchestrator.report.witness import Witness
 from orchestrator.results import Result, read_results
 from orchestrator.store import Run, State
+from orchestrator.topology import Topology
 
 
 def of_run(run: Run, results: Sequence[Result] | None = None) -> Report:
@@ -23,15 +26,22 @@ def of_run(run: Run, results: Sequence[Result] | None = None) -> Report:
 
 
 def of_paths(
-    paths: Sequence[Path], inventory: Inventory | None = None, collective: str | None = None
+    paths: Sequence[Path],
+    inventory: Inventory | None = None,
+    collective: str | None = None,
+    counters: Sequence[Path] = (),
+    counters_before: Sequence[Path] = (),
 ) -> Report:
     """Run folders, logs, and folders that hold either. `inventory` and `collective` describe the logs."""
     from orchestrator.analysis.loose import of_logs
 
     runs, logs, remarks = read_inputs(paths)
     loose = list(of_logs(logs, inventory, collective))
-    report = _merge([(run, run.state, read_results(run)) for run in runs], loose, inventory)
-    return replace(report, verdict=combined([report.verdict, remarks]))
+    inventories = [*(run.setup.inventory for run in runs), inventory]
+    witness = Witness(map(Topology, inventories), counters, counters_before) if counters else None
+    report = _merge([(run, run.state, read_results(run)) for run in runs], loose, inventory, witness)
+    verdict = witness.joined(report.verdict, report.topology_of) if witness else report.verdict
+    return replace(report, verdict=combined([verdict, remarks]))
 
 
 def origin_of(run: Run) -> Origin:
@@ -39,7 +49,10 @@ def origin_of(run: Run) -> Origin:
 
 
 def _merge(
-    parts: list[tuple[Run, State, Sequence[Result]]], loose: list[Measurement], inventory: Inventory | None
+    parts: list[tuple[Run, State, Sequence[Result]]],
+    loose: list[Measurement],
+    inventory: Inventory | None,
+    witness: Witness | None = None,
 ) -> Report:
     runs = [run for run, _, _ in parts]
     prefixes = {run: _prefix(run, runs) if len(runs) > 1 or loose else "" for run in runs}
@@ -60,6 +73,8 @@ def _merge(
         diagnosis = Diagnosis(
             origin, own, () if origin.hunt else [seen for seen in swept if seen not in mine]
         )
+        if witness:
+            witness.settle(diagnosis)
         if own:
             verdicts.append(conclude(diagnosis, quick=bool(origin.run and origin.run.setup.quick)))
         if not origin.hunt:
@@ -91,10 +106,9 @@ def _with_evidence(verdict: Verdict, run: Run, prefix: str) -> Verdict:
 
 def _each_once(findings: Iterable[Finding]) -> tuple[Finding, ...]:
     """Of runs that find the same fault, the latest speaks."""
-    places = {
-        (each.cause, each.host or each.leaf or each.summary, each.nic, each.gpu): each for each in findings
-    }
-    return tuple(places.values())
+    return tuple(
+        {identity(each) if place(each) else (each.cause, each.summary): each for each in findings}.values()
+    )
 
 
 def _prefix(run: Run, runs: list[Run]) -> str:

@@ -12,7 +12,8 @@ from orchestrator.analysis.comparison import Changes, changes
 from orchestrator.model import Finding, Status
 from orchestrator.report import provenance
 from orchestrator.report.data import Report
-from orchestrator.report.summary import Table, place
+from orchestrator.report.places import may_be_one, place
+from orchestrator.report.summary import Table
 from orchestrator.report.terminal import STYLES, line, print_all, table_parts
 from orchestrator.wording import counted, figure
 
@@ -70,10 +71,11 @@ class Comparison:
 
 
 def compare(old: Report, new: Report) -> Comparison:
-    known = {(each.cause, place(each)) for each in old.verdict.findings}
     seen = old.nodes.good | old.nodes.undecided | {None}
     found = (
-        each for each in new.verdict.findings if (each.cause, place(each)) not in known and each.host in seen
+        each
+        for each in new.verdict.findings
+        if each.host in seen and not any(may_be_one(each, known) for known in old.verdict.findings)
     )
     moved = changes(old.measurements, new.measurements)
     # A fault that only a test added since could show is no regression.

@@ -9,9 +9,12 @@ from typing import TYPE_CHECKING
 from orchestrator.analysis.coverage import Nodes, Parts, coverage, sort_nodes
 from orchestrator.analysis.measurements import Cell, Grade, Measurement
 from orchestrator.config.inventory import Inventory
-from orchestrator.model import Finding, Verdict
+from orchestrator.diagnosis.observations import grouped
+from orchestrator.model import Finding, Verdict, round_of
+from orchestrator.report.rerun import rerun_command
 from orchestrator.report.results import results_table
 from orchestrator.store import Run
+from orchestrator.topology import Topology
 from orchestrator.wording import counted
 
 if TYPE_CHECKING:
@@ -23,6 +26,11 @@ _SOURCES = {
     "simulated": "SIMULATED: these figures come from a model, and no hardware was measured.",
     "host-memory": "HOST MEMORY: these figures are MPI transfers between CPUs. They are not GPU figures.",
 }
+
+
+def _round(measurement: Measurement) -> object:
+    origin = measurement.origin
+    return origin, round_of(measurement.result.trial.id) if origin.run else None
 
 
 @dataclass(frozen=True)
@@ -120,11 +128,28 @@ class Report:
             else ""
         )
 
+    @cached_property
+    def topologies(self) -> list[Topology]:
+        """Of the runs and logs, the latest last."""
+        origins = dict.fromkeys(each.origin for each in self.measurements)
+        dated = sorted(origins, key=lambda origin: origin.run.setup.created if origin.run else "")
+        return [origin.topology for origin in dated]
+
+    def first_trial(self, finding: Finding) -> Measurement | None:
+        return self.by_id.get(finding.trials[0]) if finding.trials else None
+
+    def topology_of(self, finding: Finding) -> Topology:
+        first = self.first_trial(finding)
+        return first.origin.topology if first else Topology()
+
     def rerun(self, finding: Finding) -> str | None:
         """The command that shows a fault again."""
-        first = self.by_id.get(finding.trials[0]) if finding.trials else None
-        script = first.script if first else None
-        return shlex.join(["bash", str(script)]) if script and script.is_file() else None
+        first = self.first_trial(finding)
+        return rerun_command(finding, first, self._rounds[_round(first)]) if first else None
+
+    @cached_property
+    def _rounds(self) -> dict[object, list[Measurement]]:
+        return grouped(self.measurements, _round)
 
     @property
     def next_command(self) -> str | None:

@@ -3,9 +3,10 @@
 from pathlib import Path
 
 from orchestrator.errors import InputError
+from orchestrator.report import work_order
 from orchestrator.report.data import Report
 
-FILES = ("results.csv", "verdict.json", "report.md", "report.html")
+FILES = ("results.csv", "verdict.json", "report.md", "report.html", *work_order.FILES)
 
 
 def check_folder(report: Report, folder: Path) -> None:

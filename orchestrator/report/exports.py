@@ -8,7 +8,8 @@ from xml.etree import ElementTree
 from orchestrator.analysis.measurements import Cell
 from orchestrator.model import EXIT_CODES
 from orchestrator.report.data import Report
-from orchestrator.report.summary import place, printable
+from orchestrator.report.places import PLACE_KEYS, place
+from orchestrator.report.summary import printable
 
 Sample = tuple[Mapping[str, object], float]
 _OF_CELLS = {
@@ -60,8 +61,11 @@ def prometheus(report: Report) -> str:
 def _metrics(report: Report) -> Iterator[tuple[str, str, list[Sample]]]:
     verdict = report.verdict
     yield "status", "1 for the verdict", [({"status": each}, each == verdict.status) for each in EXIT_CODES]
-    keys = ("cause", "host", "nic", "gpu", "leaf")
-    places = Counter(tuple(getattr(finding, key) for key in keys) for finding in verdict.findings)
+    keys = ("cause", *PLACE_KEYS)
+    places = Counter(
+        tuple(place(finding) if key == "cable" and finding.cable else getattr(finding, key) for key in keys)
+        for finding in verdict.findings
+    )
     yield (
         "findings",
         "Faults by cause and place",

@@ -9,8 +9,9 @@ import jinja2
 from orchestrator.report.conclusion import conclusion
 from orchestrator.report.data import Report
 from orchestrator.report.drawing import style
+from orchestrator.report.places import heading
 from orchestrator.report.sections import sections
-from orchestrator.report.summary import place, printable
+from orchestrator.report.summary import printable
 from orchestrator.store import write_atomically
 
 MOST_FINDINGS = 200
@@ -33,7 +34,7 @@ def write_pages(report: Report, folder: Path) -> None:
         "findings": report.verdict.findings[:MOST_FINDINGS],
         "conclusion": conclusion(report),
         "sections": body,
-        "place": place,
+        "heading": heading,
         "file_of": files.get,
         "data_of": lambda chart: b64encode(chart.svg.encode()).decode(),
     }

@@ -9,6 +9,7 @@ from orchestrator.analysis.measurements import Cell
 from orchestrator.config.hostlist import fold
 from orchestrator.report import maps, provenance
 from orchestrator.report.data import Report
+from orchestrator.report.fabric_map import fabric_maps
 from orchestrator.report.section import MOST_ROWS, Section, capped, title_of
 from orchestrator.report.summary import PART_NAMES, by_scale
 from orchestrator.wording import counted, hostlist
@@ -22,7 +23,7 @@ _MAP_TEXT = (
 
 
 def sections(report: Report) -> list[Section]:
-    every = [_parts(report)]
+    every = [Section("The fabric", charts=list(fabric_maps(report))), _parts(report)]
     if any(each.curve for each in report.sweeps.measurements):
         from orchestrator.report.sweep_sections import sweep_sections  # a hunt is spared pandas
 

@@ -6,7 +6,6 @@ from statistics import median
 from typing import NamedTuple
 
 from orchestrator.analysis.measurements import Cell, Measurement
-from orchestrator.model import Finding
 from orchestrator.report.data import Report
 from orchestrator.wording import figure
 
@@ -33,11 +32,6 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() or char == "\n" else "?" for char in text)
-
-
-def place(finding: Finding) -> str:
-    gpu = None if finding.gpu is None else f"GPU {finding.gpu}"
-    return " ".join(filter(None, (finding.host, finding.nic, gpu, finding.leaf)))
 
 
 def describe(cell: Cell) -> str:

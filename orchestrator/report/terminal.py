@@ -8,7 +8,9 @@ from rich.table import Table as RichTable
 from rich.text import Text
 
 from orchestrator.report.data import Report
-from orchestrator.report.summary import PART_NAMES, Table, by_scale, place, printable
+from orchestrator.report.places import heading
+from orchestrator.report.summary import PART_NAMES, Table, by_scale, printable
+from orchestrator.report.work_order import TEXT_FILE
 from orchestrator.wording import hostlist
 
 MOST_FINDINGS = 5
@@ -38,7 +40,9 @@ def _parts(report: Report) -> Iterator[RenderableType]:
     yield line(verdict.status.upper(), f" {report.title}: {report.headline}", STYLES[verdict.status])
     yield from (line(caveat, "", "bold magenta") for caveat in report.caveats)
     for finding in verdict.findings[:MOST_FINDINGS]:
-        yield line(f"  {finding.cause} {place(finding)}".rstrip(), f": {finding.summary}", "red")
+        yield line(f"  {heading(finding)}", f": {finding.summary}", "red")
+        if finding.counters:
+            yield line("    Counters: ", "; ".join(finding.counters[:MOST_REMARKS]))
         if len(verdict.findings) <= MOST_REMARKS:
             yield line("", f"    {finding.action}")
     yield from _more(len(verdict.findings) - MOST_FINDINGS)
@@ -88,5 +92,13 @@ def _closing(report: Report) -> Iterator[Text]:
     if report.verdict.status != "pass":
         lists = (f"{name} {hostlist(hosts)}" for name, hosts in vars(report.nodes).items() if hosts)
         yield line("Nodes: ", "; ".join(lists) or "none named")
+    findings, order = (
+        report.verdict.findings,
+        report.runs[0].path / TEXT_FILE if len(report.runs) == 1 else None,
+    )
+    # A run's own order was written without the counters.
+    in_fabric = any(each.cable or each.switch or each.switch_port for each in findings)
+    if order and in_fabric and order.is_file() and not any(each.counters for each in findings):
+        yield line("Work order: ", str(order))
     if report.next_command:
         yield line("Next: ", report.next_command)

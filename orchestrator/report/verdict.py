@@ -10,6 +10,7 @@ from typing import Any
 from orchestrator.config.hostlist import fold
 from orchestrator.model import Finding
 from orchestrator.report.data import Report
+from orchestrator.report.places import PLACE_KEYS
 from orchestrator.store import write_atomically
 
 
@@ -46,8 +47,7 @@ def _cables(directions: Mapping[tuple[str, str], int]) -> dict[str, Any]:
 
 
 def _finding(finding: Finding, report: Report) -> dict[str, Any]:
-    keys = ("host", "nic", "gpu", "leaf", "switch", "cable", "switch_port")
-    place = {key: getattr(finding, key) for key in keys}
+    place = {key: getattr(finding, key) for key in PLACE_KEYS}
     return {
         "cause": finding.cause,
         **{key: value for key, value in place.items() if value is not None},

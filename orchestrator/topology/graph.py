@@ -101,7 +101,7 @@ class Topology:
         }
 
     @cached_property
-    def _neighbours(self) -> tiers.Neighbours:
+    def neighbours(self) -> tiers.Neighbours:
         written = ((upper.name, child) for upper in self._fabric.switches for child in upper.children)
         cabled = ((near.switch, far.switch) for near, far in self.peer.items())
         return tiers.neighbours_of([*written, *cabled])
@@ -113,12 +113,12 @@ class Topology:
             return tiers.of_tree(
                 {upper.name: upper.children for upper in self._fabric.switches}, self._cabling
             )
-        return tiers.of_cabling(self._neighbours, self.switches, self.wiring.adapters_on)
+        return tiers.of_cabling(self.neighbours, self.switches, self.wiring.adapters_on)
 
     @cached_property
     def levels(self) -> list[dict[str, str]]:
         """For each level above the leaves that parts those in `switches`, from pods up: each leaf's group."""
-        return tiers.levels(self._neighbours, self.tier, self.switches, joined=bool(self._fabric.switches))
+        return tiers.levels(self.neighbours, self.tier, self.switches, joined=bool(self._fabric.switches))
 
     @cached_property
     def _groups(self) -> list[dict[str, str]]:
@@ -161,7 +161,7 @@ class Topology:
         for switch in sorted(self.tier, key=self.tier.__getitem__):
             if switch in found:
                 found.update(
-                    up for up in self._neighbours.get(switch, ()) if self.tier[up] > self.tier[switch]
+                    up for up in self.neighbours.get(switch, ()) if self.tier[up] > self.tier[switch]
                 )
         return found
 

@@ -55,6 +55,13 @@ def test_drain_gives_each_node_its_reason_and_spares_the_fabrics_victims(tmp_pat
     assert "bad-uplink is no one node's fault" in done.stderr
 
 
+def test_drain_tells_where_a_nic_is_plugged_in_and_which_cable_it_leaves_alone(tmp_path):
+    cable = {"cause": "bad-uplink", "cable": ["spine1:3", "core2:5"]}
+    done = busbw("drain", saved(tmp_path, [FINDINGS[0] | {"switch_port": "leaf1:2"}, cable]), **NO_SLURM)
+    assert shlex.split(done.stdout)[-1] == "Reason=busbw: slow-link mlx5_3 at leaf1:2"
+    assert "bad-uplink spine1:3 to core2:5 is no one node's fault" in done.stderr
+
+
 def test_faults_of_no_one_node_drain_nothing_even_with_yes(tmp_path):
     done = busbw("drain", saved(tmp_path, FINDINGS[4:]), "--yes", **NO_SLURM)
     assert (done.returncode, done.stdout) == (0, "")
