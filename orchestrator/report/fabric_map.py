@@ -14,7 +14,7 @@ from orchestrator.report.data import Report
 from orchestrator.report.drawing import COLOURS, GREY, WIDTH, Chart, clipped, figure_of, finish, new_axes
 from orchestrator.report.places import heading, switch_port
 from orchestrator.topology import Port, Topology, tiers
-from orchestrator.wording import counted, natural
+from orchestrator.wording import natural
 
 # All lengths are inches, and so are the axes' units.
 LEFT, RIGHT = 1.0, 0.15
@@ -24,6 +24,7 @@ BOX_HEIGHT, WIDEST_BOX, POD_GAP, LETTER, BADGE = 0.2, 1.1, 0.08, 0.062, 0.21
 MOST_LINES = 400  # beyond which the links between two groups are one band
 MOST_NUMBERED = 12
 MOST_FABRICS = 2
+TIER_NAMES = {1: ("leaf", "leaves"), 2: ("spine", "spines"), 3: ("core", "cores")}
 FAULT, DOUBT, LINK, USED, UNUSED = COLOURS[1], COLOURS[0], "#c4c4c4", "#c9dcec", "#ffffff"
 
 Point = tuple[float, float]
@@ -127,7 +128,8 @@ class _Map:
         """A cable's two ends, or a stub that hangs from a NIC's leaf or stands on a switch."""
         if finding.cable:
             return self._line(finding.cable)
-        leaf = self._topology.leaf_of.get(Port(finding.host, finding.nic)) if finding.host else None
+        port = Port(finding.host or "", finding.nic)
+        leaf = self._topology.leaf_of.get(port) if finding.nic or finding.switch_port else None
         if box := self._boxes.get(leaf or ""):
             return [(box.x, box.y - BOX_HEIGHT / 2), (box.x, box.y - BOX_HEIGHT / 2 - 0.3)]
         if box := self._boxes.get(finding.switch or finding.leaf or ""):
@@ -173,7 +175,9 @@ class _Map:
             )
         )
         for tier, row in self._rows.items():
-            axes.text(-0.12, _height(tier), _tier_name(tier, len(row)), size=8, ha="right", va="center")
+            # In a map written by hand, one entry may stand for many switches.
+            count = len(row) if self._topology.peer or tier == 1 else None
+            axes.text(-0.12, _height(tier), _tier_name(tier, count), size=8, ha="right", va="center")
             if all(len(switch) * LETTER <= self._boxes[switch].width for switch in row):
                 for switch in row:
                     colour = "white" if switch in faulty else "black"
@@ -222,10 +226,9 @@ def _spread(
         yield switch, Box(left + (index + 0.5) * pitch, _height(tier), min(0.9 * pitch, WIDEST_BOX), group)
 
 
-def _tier_name(tier: int, count: int) -> str:
-    if tier == 1 and count > 1:
-        return f"{count:,} leaves"
-    return counted(count, ("leaf", "spine", "core")[tier - 1]) if tier <= 3 else f"{count:,} on tier {tier}"
+def _tier_name(tier: int, count: int | None) -> str:
+    one, several = TIER_NAMES.get(tier, (f"on tier {tier}",) * 2)
+    return f"{count:,} {one if count == 1 else several}" if count else several
 
 
 def _badge(axes: Axes, at: Point, number: int) -> None:

@@ -1,6 +1,6 @@
 """Where a finding is: in words, and on the fabric's map."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Set
 
 from orchestrator.analysis.measurements import Measurement
 from orchestrator.model import Finding
@@ -46,8 +46,8 @@ def cable_of(finding: Finding, topology: Topology) -> Cable | None:
     return topology.wiring.cables.get(switch_port(end)) if end else None
 
 
-def flows_over(cable: Cable, measurement: Measurement) -> Iterator[tuple[Port, Port]]:
-    """The senders and receivers in a trial whose static route takes the cable."""
+def flows_through(ports: Set[SwitchPort], measurement: Measurement) -> Iterator[tuple[Port, Port]]:
+    """The senders and receivers in a trial whose static route leaves a switch by one of these ports."""
     topology, trial = measurement.origin.topology, measurement.result.trial
     if not topology.has_tables:
         return
@@ -57,5 +57,5 @@ def flows_over(cable: Cable, measurement: Measurement) -> Iterator[tuple[Port, P
             source, target = Port(sender, nic), Port(receiver, nic)
             if source in topology.plugged_into and target in topology.plugged_into:
                 route = topology.route(topology.plugged_into[source].switch, target)
-                if cable.near in route or cable.far in route:
+                if not ports.isdisjoint(route):
                     yield source, target

@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from orchestrator.analysis.measurements import Measurement
 from orchestrator.config.hostlist import fold
 from orchestrator.model import Finding
-from orchestrator.report.places import cable_of, flows_over
 
 _OF_THE_WHOLE_FABRIC = ("adaptive-routing-off", "adaptive-routing-fault", "slow-at-scale", "slow-group")
 
@@ -26,8 +25,6 @@ def rerun_command(finding: Finding, first: Measurement, its_round: Sequence[Meas
 def _load_test(finding: Finding, first: Measurement) -> Callable[[Measurement], bool]:
     """Tells the trials whose traffic was part of the proof."""
     traffic = first.origin.traffic
-    if finding.cable and (cable := cable_of(finding, traffic.topology)):
-        return lambda each: any(flows_over(cable, each))
     lacks_capacity = "links_carried" in finding.figures
     if not (lacks_capacity or finding.cause in _OF_THE_WHOLE_FABRIC):
         return lambda each: False

@@ -2,17 +2,18 @@
 
 import csv
 import io
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
 from orchestrator.logs.spreadsheet import safe_cell
 from orchestrator.model import Finding
 from orchestrator.report.data import Report
-from orchestrator.report.places import cable_of, flows_over, heading
+from orchestrator.report.places import cable_of, flows_through, heading
 from orchestrator.report.summary import printable
 from orchestrator.store import write_atomically
-from orchestrator.topology import Topology
+from orchestrator.topology import SwitchPort, Topology
 from orchestrator.topology.ibnetdiscover import Cable
 from orchestrator.wording import counted, figure
 
@@ -24,7 +25,7 @@ COLUMNS = (
 )  # fmt: skip
 _STALE = (
     "Confirm it first; these only read. The forwarding tables may have changed since they were saved, so a "
-    "traced route must pass both ports. If none does, save the tables again and repeat the hunt."
+    "traced route must pass through this part. If none does, save the tables again and repeat the hunt."
 )
 
 
@@ -64,9 +65,8 @@ def write_work_order(report: Report, folder: Path) -> None:
 
 
 def _item(finding: Finding, report: Report) -> Item:
-    topology = report.topology_of(finding)
-    cable = cable_of(finding, topology)
-    item = _on_a_cable(finding, cable, report) if cable else _on_a_switch(finding, topology)
+    cable = cable_of(finding, report.topology_of(finding))
+    item = _on_a_cable(finding, cable, report) if cable else _on_a_switch(finding, report)
     item = item._replace(rerun=report.rerun(finding) or "")
     first = report.first_trial(finding)
     if not (first.origin.simulated if first else "simulated" in report.sources):
@@ -76,13 +76,19 @@ def _item(finding: Finding, report: Report) -> Item:
     return item._replace(disable=disable, enable=enable)
 
 
-def _on_a_switch(finding: Finding, topology: Topology) -> Item:
+def _on_a_switch(finding: Finding, report: Report) -> Item:
+    topology = report.topology_of(finding)
     if not (name := finding.switch or finding.leaf):
         return Item(finding)
     if name not in topology.guid_of:
         return Item(finding, (End(name),))
     guid = topology.guid_of[name]
-    confirm = f"iblinkinfo --line | grep ^{_hex(guid)}", f"perfquery --all_ports --loop_ports -G {_hex(guid)}"
+    traces = _traces(finding, {end for end in topology.peer if end.switch == finding.switch}, report)
+    confirm = (
+        *traces,
+        f"iblinkinfo --line | grep ^{_hex(guid)}",
+        f"perfquery --all_ports --loop_ports -G {_hex(guid)}",
+    )
     return Item(finding, (End(name, None, guid, topology.lid_of[name]),), confirm)
 
 
@@ -94,7 +100,7 @@ def _on_a_cable(finding: Finding, cable: Cable, report: Report) -> Item:
     # By GUID, since the subnet manager may deal out other LIDs.
     near, far = (f"-G {_hex(end.guid or 0)} {end.port}" for end in ends)
     confirm = (
-        *_traces(finding, cable, report),
+        *(_traces(finding, {cable.near, cable.far}, report) if cable.to_switch else ()),
         f"smpquery portinfo {near}",
         f"perfquery {near}",
         f"perfquery {far}",
@@ -104,15 +110,19 @@ def _on_a_cable(finding: Finding, cable: Cable, report: Report) -> Item:
     return Item(finding, ends, confirm, f"ibportstate {near} disable", f"ibportstate {near} enable")
 
 
-def _traces(finding: Finding, cable: Cable, report: Report) -> Iterator[str]:
-    """Of the first slow trial that took the cable, in each direction in which it did."""
-    for trial in filter(None, map(report.by_id.get, finding.trials)) if cable.to_switch else ():
+def _traces(finding: Finding, ports: Set[SwitchPort], report: Report) -> list[str]:
+    """Of the first slow trial that the tables send through these ports, in each direction in which they do."""
+    for trial in filter(None, map(report.by_id.get, finding.trials)):
         adapters = trial.origin.topology.wiring.adapters
-        if flows := list(flows_over(cable, trial))[:2]:
-            yield from (
-                f"ibtracert {adapters[source].far_lid} {adapters[target].far_lid}" for source, target in flows
-            )
-            return
+        if flows := list(islice(flows_through(ports, trial), 2)):
+            return [f"ibtracert {adapters[one].far_lid} {adapters[other].far_lid}" for one, other in flows]
+    return []
+
+
+def _rates(finding: Finding) -> tuple[float | None, float | None]:
+    """Measured and expected. A link that flaps is held against itself between its dips."""
+    names = ("dip_busbw", "busbw") if "dip_busbw" in finding.figures else ("busbw", "expected")
+    return finding.figures.get(names[0]), finding.figures.get(names[1])
 
 
 def _may_be_disabled(cable: Cable, topology: Topology) -> bool:
@@ -135,11 +145,12 @@ def _as_text(report: Report, items: list[Item]) -> str:
 
 
 def _lines(item: Item) -> Iterator[str]:
-    finding, figures = item.finding, item.finding.figures
+    finding = item.finding
+    measured, expected = _rates(finding)
     labels = ("End A:    ", "End B:    ") if len(item.ends) == 2 else ("Switch:   ",)
     yield from (f"{label}{end}" for label, end in zip(labels, item.ends, strict=False))
-    if "busbw" in figures and "expected" in figures:
-        yield f"Measured: {figure(figures['busbw'])} GB/s, against {figure(figures['expected'])} expected"
+    if measured and expected:
+        yield f"Measured: {figure(measured)} GB/s, against {figure(expected)} expected"
     yield f"Finding:  {finding.summary}"
     yield from (f"Counters: {line}" for line in finding.counters)
     yield f"Action:   {finding.action}"
@@ -165,10 +176,9 @@ def _as_csv(report: Report, items: list[Item]) -> str:
     for number, item in enumerate(items, 1):
         finding, first = item.finding, report.first_trial(item.finding)
         a, b = (*item.ends, End(""), End(""))[:2]
-        rates = (finding.figures.get(name) for name in ("busbw", "expected"))
         row = (
             number, finding.cause, finding.host, finding.nic, finding.gpu, *a.cells(), *b.cells(),
-            *(rate and float(f"{rate:.4g}") for rate in rates), finding.summary, "; ".join(finding.counters),
+            *(rate and float(f"{rate:.4g}") for rate in _rates(finding)), finding.summary, "; ".join(finding.counters),
             finding.action, "; ".join(item.confirm), item.disable, item.enable, item.rerun,
             first.origin.source if first else " ".join(report.sources),
         )  # fmt: skip

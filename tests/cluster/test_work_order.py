@@ -73,7 +73,8 @@ def test_the_real_tools_take_its_commands_and_their_output_is_read(ibsim, tmp_pa
     hunt(tmp_path / "hunt", inventory)
     with (tmp_path / "hunt/work-order.csv").open() as file:
         order = {row["cause"]: row for row in csv.DictReader(file)}
-    links, counters = confirm(ibsim, order["slow-switch"])
+    trace, *_, links, counters = confirm(ibsim, order["slow-switch"])
+    assert '"spine-0-1"' in trace
     assert links.count('spine-0-1" ') == 16 and " port 16 " in counters
 
     guid = Topology(inventory).guid_of["spine-0-0"]

@@ -171,6 +171,12 @@ def test_a_switchs_last_cable_and_a_whole_switch_are_never_disabled(tmp_path):
     assert not list(tmp_path.glob("work-order*"))
 
 
+def test_a_flap_is_ordered_by_its_dips(folder, tmp_path):
+    flap = Finding("link-flap", "", "", "n0007", "mlx5_1", figures={"busbw": 48.0, "dip_busbw": 12.0})
+    write_work_order(with_findings(api.load(folder), flap), tmp_path)
+    assert "12 GB/s, against 48 expected" in (tmp_path / "work-order.txt").read_text()
+
+
 def test_a_switchs_name_stays_text(tmp_path):
     name, inventory = "=cmd|$(id);`x` <b>", fat_tree()
     text = gzip.decompress(Path(inventory.fabric.ibnetdiscover).read_bytes()).decode()
@@ -223,10 +229,19 @@ def test_the_map_names_a_small_fabrics_switches_and_lists_its_faults(folder, sha
     assert "slow or busy" in labels(api.load(shared))[0] and "slow or busy" not in texts
 
 
-def test_no_labels_overlap_on_1024_nodes_with_many_faults_side_by_side(folder, tmp_path):
-    shape = {"nodes": 1024, "nics": 8, "per_leaf": 32, "spines": 32, "units_per_pod": 8, "cores": 128}
+def test_no_labels_overlap_on_the_switches_of_1024_nodes_with_many_faults_side_by_side(folder, tmp_path):
+    # Those switches, with fewer nodes on each leaf, whose tables are quicker to make.
+    shape = {
+        "nodes": 32,
+        "nics": 8,
+        "per_leaf": 1,
+        "uplinks": 32,
+        "spines": 32,
+        "units_per_pod": 8,
+        "cores": 128,
+    }
     large = Topology(fat_tree(tables=False, **shape))
-    ends = [switch_port(f"leaf-0-0:{port}") for port in range(33, 53)]
+    ends = [switch_port(f"leaf-0-0:{port}") for port in range(2, 22)]
     cables = (Finding("bad-uplink", "", "", cable=(str(end), str(large.peer[end]))) for end in ends)
     outcome = with_findings(api.load(folder), Finding("slow-switch", "", "", switch="core-127"), *cables)
     outcome.measurements[-1].origin.traffic.topology = large  # a hunt of that size takes too long for a test
