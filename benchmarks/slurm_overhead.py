@@ -66,7 +66,7 @@ def time_bare(inventory, round_, folder):
     for trial in round_.trials:
         launch, hostfile = launch_of(trial, inventory, Path()), folder / trial.id
         hostfile.write_text(srun.hostfile_text(trial.hosts, 1))
-        argv = ["srun", *srun.step_options(launch, inventory), *launch.rank_command()]
+        argv = ["srun", *srun.step_options(launch, inventory, None), *launch.rank_command()]
         commands.append((argv, env | {"SLURM_HOSTFILE": str(hostfile)}))
     quiet = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     began = time.perf_counter()

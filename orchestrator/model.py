@@ -141,6 +141,10 @@ class Step:
     exit_code: int
     seconds: float
     unreachable: tuple[str, ...] = ()  # hosts seen to be dead or hung, as opposed to their victims
+    # When its ranks began and ended, in Unix time on the loop's clock. None where the launcher cannot tell.
+    started: float | None = None
+    ended: float | None = None
+    not_started: str | None = None  # why its ranks never ran. Such a step is evidence of nothing
 
     @property
     def timed_out(self) -> bool:

@@ -1,5 +1,6 @@
 """A trial with its log, and the proof that it ran as planned. Exit code 0 proves nothing."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -35,6 +36,9 @@ class Result:
     names: Mapping[str, str]  # a host's own name, as its log gives it -> the inventory's
     flaw: Flaw | None = None
     unverified: str | None = None  # what the log cannot tell
+    # A round's trials load each other only within a wave. There are several where a site lets few run at once.
+    wave: int = 0
+    overlapped: bool = True  # with every other trial of its round; also where no times were recorded
 
     @property
     def rows(self) -> Sequence[Row]:
@@ -76,9 +80,28 @@ def read_results(run: Run) -> list[Result]:
 
 def read_round(run: Run, round_: Round, steps: Mapping[str, Step]) -> list[Result]:
     inventory = run.setup.inventory
-    return [
+    results = [
         prove(trial, steps[trial.id], read_log(run.log_file(trial.id)), inventory) for trial in round_.trials
     ]
+    waves = _waves(steps)
+    if not any(waves.values()):
+        return results
+    return [replace(each, wave=waves.get(each.trial.id, 0), overlapped=False) for each in results]
+
+
+def _waves(steps: Mapping[str, Step]) -> dict[str, int]:
+    """A trial joins a wave if it starts before any of the wave's is half done. One that failed bars none."""
+    timed = sorted(
+        (step.started, step.ended, trial) for trial, step in steps.items() if step.started and step.ended
+    )
+    waves, wave, closes = {}, 0, math.inf
+    for started, ended, trial in timed:
+        if started > closes:
+            wave, closes = wave + 1, math.inf
+        waves[trial] = wave
+        if not steps[trial].exit_code:
+            closes = min(closes, (started + ended) / 2)
+    return waves
 
 
 def prove(trial: Trial, step: Step, log: Log, inventory: Inventory | None = None) -> Result:

@@ -94,6 +94,7 @@ class Run:
         self.state_file = self._folder / "state.json"
         self.cancel_file = self.path / "cancel"
         self.reserve_file = self.path / ".reserve"  # room for the last words, should the disk fill up
+        self.write_test_file = self.path / ".write-test"
         self.verdict_file = self.path / "verdict.json"
         self.job_folder = self.path / "job"  # the sbatch script and its output
         self.probe_folder = self.path / "probe"  # the resident probe's own output
@@ -216,6 +217,11 @@ class Run:
                 "seconds": round(step.seconds, 3),
                 "unreachable": step.unreachable,
             }
+            | (
+                {"started": round(step.started, 3), "ended": round(step.ended, 3)}
+                if step.started and step.ended
+                else {}
+            )
             for trial, step in steps.items()
         }
         write_atomically(self.round_folder(round_.number) / "steps.json", json.dumps(records))
@@ -304,8 +310,15 @@ def _require_empty(path: Path) -> None:
         raise InputError(f"{path} is not empty, and is never overwritten. {way_out} another --out")
 
 
-def _step(exit_code: int, seconds: float, unreachable: list[str]) -> Step:
-    return Step(int(exit_code), float(seconds), tuple(unreachable))
+def _step(
+    exit_code: int,
+    seconds: float,
+    unreachable: list[str],
+    started: float | None = None,
+    ended: float | None = None,
+) -> Step:
+    times = (None if each is None else float(each) for each in (started, ended))
+    return Step(int(exit_code), float(seconds), tuple(unreachable), next(times), next(times))
 
 
 @contextmanager

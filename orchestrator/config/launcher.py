@@ -22,6 +22,7 @@ def _directive(text: str) -> str:
     directive = text.removeprefix("#SBATCH").strip()
     if not re.match(r"--?[A-Za-z][\w-]*($|[= ])", directive):
         raise ValueError("not an sbatch option. Write it as --constraint=h100")
+    shlex.split(directive, comments=True)  # refuses a quote that is not closed, as sbatch would
     return directive
 
 

@@ -19,6 +19,8 @@ class Outcome(NamedTuple):
     exit_code: int
     log: str
     unreachable: tuple[str, ...] = ()
+    started: float | None = None
+    ended: float | None = None
 
 
 class Attempt:
@@ -33,12 +35,15 @@ class Attempt:
         self._watchdog = Watchdog(launcher, work, lost)
         self._ordered: list[Pool] = []
         self._failures: dict[str, Outcome] = {}
+        self._started: float | None = None
 
     @property
     def outcomes(self) -> dict[str, Outcome]:
         """Of the trials that came to an end, also after an interruption."""
         return self._failures | {
-            trial: Outcome(0, log) for pool in self._ordered for trial, log in pool.logs.items()
+            trial: Outcome(0, log, started=self._started, ended=pool.done_at[trial])
+            for pool in self._ordered
+            for trial, log in pool.logs.items()
         }
 
     @property
@@ -53,6 +58,7 @@ class Attempt:
             pool.prepare(trials, 2 * self._timeout_s)
             self._ordered.append(pool)
         if self._reach(lambda pool: pool.ready, last):
+            self._started = time.time()
             for pool in work:
                 pool.send(GO)
             self._reach(lambda pool: pool.logs, last)

@@ -1,5 +1,7 @@
 """A trial's switches as the variables that really do the job."""
 
+import re
+
 from orchestrator.config.inventory import Inventory
 from orchestrator.model import Trial
 
@@ -15,6 +17,26 @@ def nccl_environment(trial: Trial, inventory: Inventory) -> dict[str, str]:
     env = inventory.env | _network(trial, inventory) | _inside_a_node(trial) | _tuning(trial)
     env |= dict(trial.settings.env) | {"NCCL_DEBUG": "INFO", "NCCL_DEBUG_SUBSYS": "INIT,ENV,NET"}
     env.pop("NCCL_DEBUG_FILE", None)  # only the log comes back
+    return env
+
+
+def mpi_environment(
+    inventory: Inventory, one_host: bool = False, nics: tuple[str, ...] = ()
+) -> dict[str, str]:
+    """MPI only introduces NCCL's ranks. If it opened every NIC, a bad one would fail all trials of its node."""
+    env = {"OMPI_MCA_coll_hcoll_enable": "0", "OMPI_MCA_coll_ucc_enable": "0"}
+    site = [*inventory.env, *getattr(inventory.launcher, "args", ())]
+    if any(re.match(r"(OMPI_MCA_)?(pml|btl|mtl)|UCX_(TLS|NET_DEVICES)", word) for word in site):
+        return env
+    without_rdma = {"OMPI_MCA_pml": "ob1", "OMPI_MCA_btl": "^openib,ofi,uct,usnic", "OMPI_MCA_osc": "^ucx"}
+    if one_host:
+        return env | without_rdma
+    # MPI's TCP hangs on an interface that leads nowhere, so it needs one that is known to work.
+    interface = re.fullmatch(r"=([\w.-]+)|([\w.-]+\d)", inventory.env.get("NCCL_SOCKET_IFNAME", ""))
+    if interface:
+        return env | without_rdma | {"OMPI_MCA_btl_tcp_if_include": interface[1] or interface[2]}
+    if nics:  # a bad one then fails only its own trials
+        env["UCX_NET_DEVICES"] = ",".join(nic if ":" in nic else f"{nic}:1" for nic in nics)
     return env
 
 

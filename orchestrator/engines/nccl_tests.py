@@ -1,14 +1,20 @@
 """The site's own nccl-tests build."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from orchestrator.config.inventory import Inventory
-from orchestrator.engines.environment import nccl_environment, stray_variables
+from orchestrator.engines.environment import mpi_environment, nccl_environment, stray_variables
 from orchestrator.errors import InputError
 from orchestrator.launchers.base import Launch, Launcher
 from orchestrator.model import Round, Sizes, Step, Trial
 from orchestrator.store import Run
+
+# What env and the shell say of a program that they cannot start.
+NOT_FOUND = "No such file|not found"
+NOT_RUNNABLE = "Permission denied|Exec format error|cannot execute|[Ss]yntax error"
+_OF_A_LIBRARY = re.compile(r"shared libraries|\.so\b|NCCL (INFO|WARN)")
 
 
 def arguments(trial: Trial) -> list[str]:
@@ -27,7 +33,8 @@ def _size_flags(sizes: Sizes) -> list[str | int]:
 
 def launch_of(trial: Trial, inventory: Inventory, log: Path, suffix: str = "") -> Launch:
     program = str(Path(inventory.nccl_tests or "", f"{trial.collective}_perf{suffix}"))
-    env = nccl_environment(trial, inventory)
+    env = mpi_environment(inventory, len(trial.hosts) == 1, trial.settings.nics)
+    env |= nccl_environment(trial, inventory)
     argv = (program, *arguments(trial))
     return Launch(trial.id, trial.hosts, trial.gpus, argv, env, log, stray_variables(env))
 
@@ -43,17 +50,22 @@ class NcclTests:
         self._launcher = launcher
         self._suffix = visible_suffix(launcher.inventory)
         self._suffix_settled = bool(self._suffix)
+        self._tried: set[str] = set()  # collectives, each of which is a program
 
     def run(self, round_: Round) -> dict[str, Step]:
         steps = self._launch(round_)
-        if not self._suffix_settled and self._no_program_found(round_.trials):
+        if not self._suffix_settled and self._all_say(NOT_FOUND, round_.trials):
             # The folder may exist only on the nodes, or in a container, where we cannot look.
             self._suffix = "_mpi"
             self._run.begin(round_)
             steps = self._launch(round_)
-            if self._no_program_found(round_.trials):
-                raise InputError(self._missing(round_.trials[0]))
+        if any(step.not_started for step in steps.values()):
+            return steps
         self._suffix_settled = True
+        for collective in dict.fromkeys(trial.collective for trial in round_.trials):
+            if collective not in self._tried:
+                self._require_program([trial for trial in round_.trials if trial.collective == collective])
+                self._tried.add(collective)
         return steps
 
     def close(self) -> None:
@@ -69,22 +81,28 @@ class NcclTests:
             launch.log.with_suffix(".sh").write_text(script, "utf-8", "surrogateescape")
         return self._launcher.run(launches, round_.timeout_s)
 
-    def _no_program_found(self, trials: Sequence[Trial]) -> bool:
-        return all(_says_not_found(self._run.log_file(trial.id), trial) for trial in trials)
+    def _require_program(self, trials: Sequence[Trial]) -> None:
+        """A program that no node can start is a mistake in the set-up."""
+        folder, name = self._launcher.inventory.nccl_tests, f"{trials[0].collective}_perf"
+        see = f"(see {self._run.log_file(trials[0].id)})"
+        if self._all_say(NOT_FOUND, trials):
+            raise InputError(
+                f"{folder} holds no {name} on the nodes {see}. Set `nccl_tests` to the folder of an MPI=1 build"
+            )
+        if self._all_say(NOT_RUNNABLE, trials):
+            raise InputError(
+                f"the nodes cannot run {name}{self._suffix} in {folder} {see}. It needs its run bit (chmod +x), "
+                "a file system without noexec, and a build for their processor"
+            )
 
-    def _missing(self, trial: Trial) -> str:
-        return (
-            f"{self._launcher.inventory.nccl_tests} holds no {trial.collective}_perf on the nodes (see "
-            f"{self._run.log_file(trial.id)}). Set `nccl_tests` to the folder of an MPI=1 build"
-        )
+    def _all_say(self, words: str, trials: Sequence[Trial]) -> bool:
+        return all(_says(self._run.log_file(trial.id), trial, words) for trial in trials)
 
 
-def _says_not_found(log: Path, trial: Trial) -> bool:
+def _says(log: Path, trial: Trial, words: str) -> bool:
     if not log.is_file() or log.stat().st_size > 2**24:
         return False
     return any(
-        f"{trial.collective}_perf" in line
-        and ("No such file" in line or "not found" in line)
-        and "shared libraries" not in line
+        f"{trial.collective}_perf" in line and re.search(words, line) and not _OF_A_LIBRARY.search(line)
         for line in log.read_text(errors="replace").splitlines()
     )

@@ -25,8 +25,6 @@ class Pool:
         self._places = {host: place for place, host in enumerate(hosts)}
         self.size = len(hosts) * len(shape.gpus)
         self.beat_s = max(SHORTEST_BEAT_S, self.size / BEATS_PER_S)
-        self.started = time.monotonic()
-        self._lease_ends = self.started + wire.LEASE_S
 
         self.up = False
         self.heard: dict[int, float] = {}  # rank -> when it last spoke
@@ -39,6 +37,7 @@ class Pool:
         self._trials: dict[int, Trial] = {}  # by each of their ranks
         self.ready: set[str] = set()
         self.logs: dict[str, str] = {}
+        self.done_at: dict[str, float] = {}  # Unix time
         self.errors: dict[str, dict[int, str]] = {}
 
         log.write_bytes(b"")
@@ -47,6 +46,8 @@ class Pool:
             log.stem, hosts, shape, self._inventory, engine, log, {"beat_s": self.beat_s}
         )
         self.process = launcher.start(launch, interactive=True)
+        self.started = time.monotonic()  # the launcher may have had to wait for its turn
+        self._lease_ends = self.started + wire.LEASE_S
 
     def serves(self, hosts: Iterable[str]) -> bool:
         fresh = time.monotonic() < self._lease_ends - LEASE_MARGIN_S
@@ -60,7 +61,7 @@ class Pool:
         tasks = [(trial, self._ranks(trial)) for trial in trials]
         self._order += 1
         self._trials = {rank: trial for trial, ranks in tasks for rank in ranks}
-        self.ready, self.logs, self.errors = set(), {}, {}
+        self.ready, self.logs, self.done_at, self.errors = set(), {}, {}, {}
         lease_s = None
         if time.monotonic() + longest_s + wire.LEASE_S / 2 > self._lease_ends:
             lease_s = longest_s + wire.LEASE_S
@@ -119,5 +120,6 @@ class Pool:
                 self.errors.setdefault(trial, {})[rank] = content[1]
             elif word == "done":
                 self.logs[trial] = content[1]
+                self.done_at.setdefault(trial, time.time())
             else:
                 self.ready.add(trial)

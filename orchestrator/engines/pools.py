@@ -31,8 +31,10 @@ class Pools:
         for trial in trials:
             shaped.setdefault(pool_shape(trial, self._launcher.inventory, self._engine), []).append(trial)
         taken = {shape: self._reuse(shape, group) for shape, group in shaped.items()}
-        if None in taken.values():
+        if missing := list(taken.values()).count(None):
             self._make_room(shaped)
+            if self._launcher.room() < missing + 1:  # the roll call needs a launch too
+                self._end_idle()
         return {
             taken[shape] or self._start(shape, group, lost, other_first): group
             for shape, group in shaped.items()
@@ -57,9 +59,15 @@ class Pools:
             time.sleep(POLL_S)
 
     def close(self) -> None:
+        self._ending += self._busy
+        self._busy = []
+        self._end_idle()
+
+    def _end_idle(self) -> None:
+        """Returns once they are gone, and those that were already ending."""
         self._forget_ended()
-        quitting, others = list(self._idle), [*self._busy, *self._ending]
-        self._idle, self._busy, self._ending = [], [], []
+        quitting, others = self._idle, self._ending
+        self._idle, self._ending = [], []
         try:
             for pool in quitting:
                 pool.send(QUIT)

@@ -1,7 +1,7 @@
 """probe-host and probe-gpu: ranks that start once, and take rounds as they are decided."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from orchestrator.engines.attempt import Attempt, Outcome
 from orchestrator.engines.pools import Pools
@@ -13,6 +13,7 @@ from orchestrator.launchers.roll_call import unanswering
 from orchestrator.model import EngineName, Round, Step, Trial
 from orchestrator.probe.table import label
 from orchestrator.store import Run
+from orchestrator.wording import by_reason
 
 UNREACHABLE = 255
 SCRIPT_START_S = 90  # a script also has to start Python and MPI
@@ -23,6 +24,7 @@ class Probe:
         self._run, self._launcher, self._engine = run, launcher, engine
         self._pools = Pools(launcher, engine, run.probe_folder)
         self._lost: dict[str, str] = {}  # host -> how it showed
+        self._suspects: set[str] = set()  # hosts that have lost a rank in this round
 
     def run(self, round_: Round) -> dict[str, Step]:
         began = time.monotonic()
@@ -31,7 +33,10 @@ class Probe:
         for trial in round_.trials:
             self._record(trial, outcomes[trial.id], round_.timeout_s)
         seconds = time.monotonic() - began
-        return {trial: Step(code, seconds, unreachable) for trial, (code, _, unreachable) in outcomes.items()}
+        return {
+            trial: Step(each.exit_code, seconds, each.unreachable, each.started, each.ended)
+            for trial, each in outcomes.items()
+        }
 
     def close(self) -> None:
         self._pools.close()
@@ -45,13 +50,14 @@ class Probe:
     def _measure(self, round_: Round) -> dict[str, Outcome]:
         """Until an attempt runs to its end. Trials are each other's load, so those left start again together."""
         outcomes = dict(self._on_lost_hosts(round_.trials))
-        stalled = False  # an attempt has neither settled a trial nor found a host to leave out
+        stalled = False  # an attempt has neither settled a trial nor found a host to leave out or retest
+        self._suspects.clear()
         while trials := [trial for trial in round_.trials if trial.id not in outcomes]:
-            before = len(outcomes), len(self._lost)
+            before = len(outcomes), len(self._lost), len(self._suspects)
             found = self._attempt(trials, round_.timeout_s, last=stalled) | dict(self._on_lost_hosts(trials))
             whole = len(found) == len(trials)
             outcomes |= {trial: outcome for trial, outcome in found.items() if whole or outcome.exit_code}
-            stalled |= before == (len(outcomes), len(self._lost))
+            stalled |= before == (len(outcomes), len(self._lost), len(self._suspects))
         return outcomes
 
     def _attempt(self, trials: Sequence[Trial], timeout_s: float, last: bool) -> dict[str, Outcome]:
@@ -62,14 +68,24 @@ class Probe:
             attempt.run(last)
         except Interrupted as trouble:
             self._lost |= trouble.lost
+            self._retest(trouble.suspect)
             crashed = dict(_crashed(trouble, work[trouble.pool]))
-            if last and not (crashed or trouble.lost):
+            if last and trouble.not_started:
+                raise Stopped(f"the probe did not start: {trouble.not_started}") from None
+            if last and not (crashed or trouble.lost or trouble.suspect):
                 raise Stopped(
                     f"the probe keeps failing, and no node is to blame. {trouble.pool.chatter()}"
                 ) from None
         self._pools.give_back(attempt.finished_pools)
         self._pools.end_busy(self._lost)
         return crashed | attempt.outcomes
+
+    def _retest(self, suspects: Mapping[str, str]) -> None:
+        """One rank that is killed or paused may be anybody's doing. Only a second one counts against its host."""
+        self._lost |= {host: f"{how}, again" for host, how in suspects.items() if host in self._suspects}
+        if first := {host: how for host, how in suspects.items() if host not in self._suspects}:
+            self._launcher.say(f"  {by_reason(first)}. Measuring again")
+        self._suspects.update(suspects)
 
     def _on_lost_hosts(self, trials: Sequence[Trial]) -> Iterator[tuple[str, Outcome]]:
         for trial in trials if self._lost else ():

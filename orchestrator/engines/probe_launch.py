@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from orchestrator.config.hardware import nic_gbs
 from orchestrator.config.inventory import Inventory
 from orchestrator.config.launcher import ProcessLauncher
-from orchestrator.engines.environment import nccl_environment, stray_variables
+from orchestrator.engines.environment import mpi_environment, nccl_environment, stray_variables
 from orchestrator.launchers.base import Launch
 from orchestrator.model import EngineName, Trial
 
@@ -25,7 +25,8 @@ def shape_of(trial: Trial, inventory: Inventory, engine: EngineName) -> Shape:
     if engine == "probe-host":
         env = inventory.env | dict(trial.settings.env)
         return Shape(trial.gpus, tuple(env.items()), trial.settings.nics if len(trial.hosts) > 1 else ())
-    return Shape(trial.gpus, tuple(nccl_environment(trial, inventory).items()))
+    env = mpi_environment(inventory) | nccl_environment(trial, inventory)
+    return Shape(trial.gpus, tuple(env.items()))
 
 
 def pool_shape(trial: Trial, inventory: Inventory, engine: EngineName) -> Shape:

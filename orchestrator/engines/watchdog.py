@@ -25,10 +25,17 @@ class Interrupted(Exception):
     """A pool is of no more use. It may be nobody's fault."""
 
     def __init__(
-        self, pool: Pool, lost: Mapping[str, str] | None = None, crashed: Mapping[str, int] | None = None
+        self,
+        pool: Pool,
+        lost: Mapping[str, str] | None = None,
+        suspect: Mapping[str, str] | None = None,
+        crashed: Mapping[str, int] | None = None,
+        not_started: str | None = None,
     ) -> None:
         self.pool = pool
         self.lost = lost or {}  # host -> how it shows
+        self.suspect = suspect or {}  # the same, for a host that is up and has only lost its rank
+        self.not_started = not_started  # the launcher's own reason
         self.crashed = crashed or {}  # host -> signal
 
 
@@ -75,7 +82,9 @@ class Watchdog:
         silent = self._require_answers(pool, pool.hosts) if waited > SLOW_START_S else []
         if waited > limit:
             if 0 < 2 * len(silent) < len(pool.hosts):
-                raise Interrupted(pool, dict.fromkeys(silent, f"its rank did not start in {limit:.0f} s"))
+                raise Interrupted(
+                    pool, suspect=dict.fromkeys(silent, f"its rank did not start in {limit:.0f} s")
+                )
             raise self._not_started(pool, f"did not start in {limit:.0f} s")
 
     def _check_heartbeats(self, pool: Pool) -> None:
@@ -85,7 +94,7 @@ class Watchdog:
         if hung := [
             host for host in silent if latest - self._answered[pool][host] > HUNG_BEATS * pool.beat_s
         ]:
-            raise Interrupted(pool, dict.fromkeys(hung, "it answers, but its rank has hung"))
+            raise Interrupted(pool, suspect=dict.fromkeys(hung, "it answers, but its rank has hung"))
         if time.monotonic() - latest > MUTE_BEATS * pool.beat_s:
             raise Interrupted(pool)
 
@@ -118,6 +127,8 @@ class Watchdog:
         if vanished and (dead := unanswering(self._launcher, vanished, self._lost, patient=True)):
             return Interrupted(pool, dead)
         if not pool.up:
+            if why := self._launcher.why_not_started(pool.chatter()):
+                return Interrupted(pool, not_started=why)
             return self._not_started(pool, "ended at its start")
         signals = {pool.host_of(rank): number for rank, number in pool.died.items()}
         # A rank killed with its keeper shows only as the one that was not told to end.
@@ -126,7 +137,7 @@ class Watchdog:
         )
         # Any other signal is a crash, which may be a victim's. A kill on several hosts is a limit of the job's.
         if list(killed.values()) == [signal.SIGKILL] and len(pool.hosts) > 1:
-            return Interrupted(pool, dict.fromkeys(killed, "its rank was killed"))
+            return Interrupted(pool, suspect=dict.fromkeys(killed, "its rank was killed"))
         return Interrupted(pool, crashed=signals)
 
     def _not_started(self, pool: Pool, how: str) -> Stopped:

@@ -1,6 +1,8 @@
 """What a launcher is: the thing that starts ranks on hosts."""
 
+import math
 import shlex
+import sys
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -73,6 +75,7 @@ class Launcher(ABC):
         self.inventory = inventory
         # Called again and again during any wait. The runner makes it raise when the run is cancelled.
         self.checkpoint: Callable[[], None] = lambda: None
+        self.say: Callable[[str], None] = partial(print, file=sys.stderr)
 
     @abstractmethod
     def run(self, launches: Sequence[Launch], timeout_s: float) -> dict[str, Step]:
@@ -104,6 +107,14 @@ class ProcessLauncher(Launcher):
     @abstractmethod
     def start(self, launch: Launch, interactive: bool = False) -> Process: ...
 
+    def room(self) -> float:
+        """How many more launches on all the hosts may be up at once."""
+        return math.inf
+
+    def why_not_started(self, output: str) -> str | None:
+        """The reason, if a launch's output shows that the launcher itself failed."""
+        return None
+
     def run(self, launches: Sequence[Launch], timeout_s: float) -> dict[str, Step]:
         return self.watch([(launch.id, partial(self.start, launch)) for launch in launches], timeout_s)
 
@@ -116,6 +127,12 @@ class ProcessLauncher(Launcher):
         """The watchdog: starts each named process, and leaves none running however it ends."""
         running: dict[str, tuple[Process, float]] = {}
         steps: dict[str, Step] = {}
+        epoch = time.time() - time.monotonic()
+
+        def ended(code: int, began: float) -> Step:
+            now = time.monotonic()
+            return Step(code, now - began, started=epoch + began, ended=epoch + now)
+
         try:
             for name, start in starts:
                 self.checkpoint()
@@ -124,11 +141,11 @@ class ProcessLauncher(Launcher):
             while True:
                 for name, (process, began) in list(running.items()):
                     if (code := process.poll()) is not None:
-                        steps[name] = Step(code, time.monotonic() - began)
+                        steps[name] = ended(code, began)
                         del running[name]
                 self.checkpoint()
                 if not running or time.monotonic() > deadline:
-                    return steps | dict.fromkeys(running, Step(TIMED_OUT, timeout_s))
+                    return steps | {name: ended(TIMED_OUT, began) for name, (_, began) in running.items()}
                 time.sleep(POLL_S * (1 + len(running) // 100))
         finally:
             self.stop([process for process, _ in running.values()], grace_s)

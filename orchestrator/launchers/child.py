@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import resource
 import signal
 import subprocess
 import time
@@ -88,6 +89,16 @@ class Child:
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._popen.wait(1)
         self.poll()
+        self.end_input()
+
+    def end_input(self) -> None:
         if self._popen.stdin:
             with contextlib.suppress(BrokenPipeError):
                 self._popen.stdin.close()
+
+
+def allow_many_files() -> None:
+    """Each launch and each connection holds a file open, as does mpirun for each of its hosts."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with contextlib.suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65_536)), hard))

@@ -1,5 +1,6 @@
 """Taking the nodes that a verdict blames out of Slurm's service."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -7,7 +8,7 @@ from pathlib import Path
 from pydantic import BaseModel, ValidationError
 
 from orchestrator.config import hostlist
-from orchestrator.errors import InputError
+from orchestrator.errors import InputError, Stopped
 from orchestrator.launchers import slurm_client
 
 LONGEST_REASON = 200
@@ -92,5 +93,17 @@ def drain(reasons: Mapping[str, str]) -> Iterator[str]:
     for host in drained:
         yield f"{host} is drained already: {nodes[host].reason}"
     for command in commands({host: reason for host, reason in reasons.items() if host not in drained}):
-        slurm_client.ask(*command)
+        _as_operator(command)
         yield f"drained {command[2].removeprefix('NodeName=')}: {command[4].removeprefix('Reason=')}"
+
+
+def _as_operator(command: list[str]) -> None:
+    try:
+        slurm_client.ask(*command)
+    except Stopped as error:
+        if not re.search(r"Invalid user id|Access/permission denied", str(error)):
+            raise
+        raise InputError(
+            "Slurm lets only root and its administrators change a node's state, so nothing was drained. "
+            "Without --yes, this prints the commands for one of them to run"
+        ) from None

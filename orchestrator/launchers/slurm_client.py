@@ -4,7 +4,9 @@ import contextlib
 import os
 import re
 import subprocess
+from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import yaml
 
@@ -25,7 +27,8 @@ FINAL_STATES = {
 }
 
 
-def ask(*argv: str, timeout_s: float = ANSWER_S) -> str:
+def ask(*argv: str, timeout_s: float = ANSWER_S, answer: str | None = None) -> str:
+    """Output that holds `answer` counts whatever the exit code."""
     # A user's default filters and formats would change the answers.
     env = {
         name: value
@@ -43,7 +46,7 @@ def ask(*argv: str, timeout_s: float = ANSWER_S) -> str:
         ) from None
     except subprocess.TimeoutExpired:
         raise Stopped(f"Slurm's controller did not answer {argv[0]} within {timeout_s} s") from None
-    if done.returncode:
+    if done.returncode and not (answer and answer in done.stdout):
         raise Stopped(f"{argv[0]} failed: {(done.stderr or done.stdout).strip()}")
     return done.stdout or done.stderr
 
@@ -124,12 +127,47 @@ def ending(ended: Job) -> str:
     return f"Slurm ended job {ended.id}: {FINAL_STATES.get(state, 'it is no longer in the queue')}"
 
 
+class Share(NamedTuple):
+    """What a job holds of one node."""
+
+    cpus: int
+    gpus: int
+
+
+def shares(job_id: str) -> dict[str, Share]:
+    found: dict[str, Share] = {}
+    details = ask("scontrol", "--details", "show", "job", job_id)
+    for hosts, ids, gres in re.findall(r"^ +Nodes=(\S+) CPU_IDs=([\d,-]+) .*GRES\S*?=(\S*)", details, re.M):
+        spans = [list(map(int, span.split("-"))) for span in ids.split(",")]
+        share = Share(sum(span[-1] - span[0] + 1 for span in spans), gpus_in(gres)[0])
+        found |= dict.fromkeys(hostlist.expand(hosts), share)
+    return found
+
+
+def gpus_in(gres: str) -> tuple[int, tuple[str, ...]]:
+    """The count and types in `gpu:8`, `gpu:a100:8(S:0-1)`, or several. Shards and MIG slices are not GPUs."""
+    gpus, types = 0, []
+    for entry in re.sub(r"\([^)]*\)", "", gres).split(","):
+        name, *parts = (part for part in entry.strip().split(":") if part != "no_consume")
+        count = int(parts.pop()) if parts and parts[-1].isdecimal() else 1
+        if name == "gpu":
+            types += parts
+            gpus += 0 if re.search(r"\dg\.\d+gb", entry) else count
+    return gpus, tuple(dict.fromkeys(types))
+
+
+def architectures(hosts: Iterable[str]) -> set[str]:
+    return set(re.findall(r"\bArch=(\w+)", ask("scontrol", "show", "node", hostlist.fold(hosts))))
+
+
 def current_allocation() -> str | None:
     return os.environ.get("SLURM_JOB_ID")
 
 
 def settings() -> dict[str, str]:
-    return dict(re.findall(r"^(\w+) += (.*)$", ask("scontrol", "show", "config"), re.MULTILINE))
+    # It ends with a ping, and calls a controller down that only asks it to slow down.
+    config = ask("scontrol", "show", "config", answer="ClusterName")
+    return dict(re.findall(r"^(\w+)(?:\[\d+\])? += (.*)$", config, re.MULTILINE))
 
 
 def topologies() -> dict[str, str]:

@@ -1,8 +1,6 @@
 """What the mpirun and local launchers share: a bash script that starts mpirun and cleans up after it."""
 
-import contextlib
 import math
-import resource
 import secrets
 import shlex
 import tempfile
@@ -17,7 +15,7 @@ from orchestrator.config.inventory import Inventory
 from orchestrator.errors import Stopped
 from orchestrator.launchers import mpi
 from orchestrator.launchers.base import Launch, Process, ProcessLauncher, bash_script
-from orchestrator.launchers.child import Child
+from orchestrator.launchers.child import Child, allow_many_files
 
 # A script comes on standard input, up to a NUL: no limit on its length, and no login shell to quote for.
 LOADER = 'IFS= read -r -d "" script && eval "$script"'
@@ -52,7 +50,7 @@ class SupervisedLauncher(ProcessLauncher):
         super().__init__(inventory)
         assert isinstance(inventory.launcher, config.MpiLauncher)
         self._section = inventory.launcher
-        _allow_many_files()
+        allow_many_files()
 
     @abstractmethod
     def _command(self, launch: Launch) -> tuple[list[str], str]:
@@ -128,10 +126,3 @@ class SupervisedLauncher(ProcessLauncher):
         with tempfile.NamedTemporaryFile() as log:
             steps = self.watch([("script", partial(self._spawn, script, Path(log.name)))], timeout_s)
             return None if steps["script"].timed_out else log.read().decode(errors="replace")
-
-
-def _allow_many_files() -> None:
-    """Each launch and each connection holds a file open, as does mpirun for each of its hosts."""
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with contextlib.suppress(ValueError, OSError):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65_536)), hard))

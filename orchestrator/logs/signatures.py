@@ -192,6 +192,7 @@ _TABLE: list[tuple[Any, ...]] = [
     ("mpi-launch", FATAL, r"looks like (?:pmix|orte|opal|prte)_init failed|No components were able to be opened"),
     ("mpi-launch", FATAL, r"plugin name for mpi/|cannot find mpi plugin|can ?not load PMIx library"),
     ("mpi-launch", FATAL, r"error: Unable to (?:create (?:job )?step|allocate resources|confirm allocation)"),
+    ("mpi-launch", FATAL, r"all ports in range \(\d+, \d+\) exhausted"),
     ("mpi-launch", FATAL, r"error: (?:Task launch for|Application launch|task \d+ launch|Batch job subm).*failed"),
     ("mpi-launch", FATAL, r"pyxis: (?:couldn't start|failed to|container start failed)|spank: required plugin"),
     ("mpi-launch", FATAL, r"Unable to satisfy cpu bind|CPU binding outside of job step|Invalid generic resource"),

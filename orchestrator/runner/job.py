@@ -2,6 +2,8 @@
 
 import contextlib
 import math
+import os
+import platform
 import signal
 import time
 from pathlib import Path
@@ -9,7 +11,7 @@ from pathlib import Path
 from orchestrator.config.hostlist import fold
 from orchestrator.config.inventory import Inventory
 from orchestrator.errors import InputError, Stopped
-from orchestrator.launchers import sbatch, slurm_client
+from orchestrator.launchers import sbatch, slurm_client, slurm_site
 from orchestrator.launchers.srun import slurm_section
 from orchestrator.plan.sweep import Sweep
 from orchestrator.runner.interruptions import REASONS, Interruptions
@@ -31,6 +33,7 @@ HOPELESS = (
     "AccountNotAllowed",
     "QOSNotAllowed",
     "PerJob",
+    "QOSMin",
 )
 
 
@@ -40,7 +43,7 @@ def unavailable(inventory: Inventory) -> dict[str, str]:
     if strangers := [host for host in inventory.hosts if host not in nodes]:
         raise InputError(f"Slurm has no node {fold(strangers)}. Use the names that `sinfo --Node` prints")
     if not (job_id := slurm_client.current_allocation()):
-        reserved = bool(slurm_section(inventory).reservation)
+        reserved = bool(slurm_section(inventory).reservation or os.environ.get("SBATCH_RESERVATION"))
         return {host: why for host in inventory.hosts if (why := nodes[host].obstacle(reserved))}
     job = slurm_client.job(job_id)
     if job.state != "RUNNING":
@@ -82,13 +85,25 @@ def _require_dead(missing: dict[str, str]) -> None:
 
 def submit(run: Run) -> str:
     """The caller holds the run's lock."""
-    inventory = note_unavailable(run)
+    inventory = slurm_site.resolved(note_unavailable(run), slurm_client.settings())
+    _require_python_for_the_nodes(inventory)
     job_id = sbatch.submit(inventory, run.job_folder, _minutes(run, inventory), _work, run.path)
     run.update(job=job_id, job_script=None, stopped=None, refused=False)
     run.verdict_file.unlink(missing_ok=True)
     run.update(job_script=slurm_client.job(job_id).script)
     say(f"queued job {job_id} on {fold(inventory.hosts)}")
     return job_id
+
+
+def _require_python_for_the_nodes(inventory: Inventory) -> None:
+    if slurm_section(inventory).python:
+        return
+    theirs = slurm_client.architectures(kind.hosts[0] for kind in inventory.kinds)
+    if others := theirs - {platform.machine()}:
+        raise InputError(
+            f"the nodes are {min(others)} and this machine is {platform.machine()}, so they cannot run its Python. "
+            "Install busbw for them too, and name that Python in `launcher.python`"
+        )
 
 
 def own(run: Run) -> slurm_client.Job:
@@ -185,7 +200,7 @@ class Follower:
             any(word in job.reason for word in HOPELESS)
             and time.monotonic() - self._reason_since > HOPELESS_S
         ):
-            return f"job {job.id} cannot start: {job.reason}"
+            return f"job {job.id} cannot start: {job.reason}{_way_round(job.reason)}"
         return None
 
     def _end(self, why: str) -> str:
@@ -199,6 +214,13 @@ class Follower:
             if text := output.read():
                 self._shown += len(text)
                 say(text.decode(errors="replace"), end="")
+
+
+def _way_round(reason: str) -> str:
+    if "Wall" in reason or "TimeLimit" in reason:
+        return ". Set a shorter `launcher.time`; `busbw resume` goes on where a job ends"
+    too_large = "PerJob" in reason or "NodeLimit" in reason
+    return ". Test fewer nodes at a time with --nodes, or name another `qos` or `partition`" * too_large
 
 
 def orphaned(run: Run, job: slurm_client.Job) -> str | None:

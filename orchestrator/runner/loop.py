@@ -4,7 +4,6 @@ import contextlib
 import errno
 import gc
 import os
-import shutil
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -21,12 +20,14 @@ from orchestrator.model import Round, Step
 from orchestrator.nodes import snapshot
 from orchestrator.results import Result, read_results, read_round
 from orchestrator.runner import progress
+from orchestrator.runner.disk import Disk
 from orchestrator.runner.interruptions import CANCELLED, Interruptions
 from orchestrator.runner.sources import HuntRounds, SweepRounds
 from orchestrator.store import Run, this_process
+from orchestrator.wording import counted, hostlist
 
 RESERVE_BYTES = 2 * 2**20
-LEAST_FREE_BYTES = 256 * 2**10
+ROUND_TRIES = 2
 
 
 def conduct(run: Run) -> report.Report:
@@ -64,12 +65,19 @@ def _measure(run: Run, results: list[Result], interruptions: Interruptions) -> N
             cleanup.enter_context(contextlib.chdir(run.setup.workdir))
         launcher = launcher_for(inventory.only(set(inventory.hosts) - set(lost)) if lost else inventory)
         cleanup.callback(launcher.close)
-        launcher.checkpoint = interruptions.checkpoint
+        disk = Disk(run)
+
+        def checkpoint() -> None:
+            interruptions.checkpoint()
+            disk.checkpoint()
+
+        launcher.checkpoint, launcher.say = checkpoint, progress.say
         try:
             _run_rounds(run, launcher, results)
         except Stopped:
             if run.cancel_file.exists():
                 raise Stopped(CANCELLED) from None
+            disk.require_room()
             launcher.require_service()  # it knows a better reason than "SIGTERM"
             raise
 
@@ -98,6 +106,34 @@ def _run_rounds(run: Run, launcher: Launcher, results: list[Result]) -> None:
 
 
 def _run_round(run: Run, launcher: Launcher, engine: Engine, round_: Round) -> list[Result]:
+    steps = _started_steps(run, launcher, engine, round_)
+    Disk(run).require_room()
+    launcher.checkpoint()
+    for trial in round_.trials:
+        run.log_file(trial.id).touch()
+    run.commit(round_, steps)
+    return read_round(run, round_, steps)
+
+
+def _started_steps(run: Run, launcher: Launcher, engine: Engine, round_: Round) -> dict[str, Step]:
+    """A trial that never started on nodes that answer says nothing of them, so its round does not count."""
+    for tries_left in reversed(range(ROUND_TRIES)):
+        steps = _attempt(run, launcher, engine, round_)
+        refused = [
+            trial
+            for trial in round_.trials
+            if steps[trial.id].not_started and not steps[trial.id].unreachable
+        ]
+        if not refused:
+            return steps
+        hosts = hostlist(host for trial in refused for host in trial.hosts)
+        why = f"{counted(len(refused), 'trial')} on {hosts} did not start: {steps[refused[0].id].not_started}"
+        if tries_left:
+            progress.say(f"  {why}. Trying the round again")
+    raise Stopped(why)
+
+
+def _attempt(run: Run, launcher: Launcher, engine: Engine, round_: Round) -> dict[str, Step]:
     run.begin(round_)
     lost = run.state.lost
     steps = {
@@ -109,14 +145,7 @@ def _run_round(run: Run, launcher: Launcher, engine: Engine, round_: Round) -> l
         steps |= engine.run(replace(round_, trials=possible))
     if any(step.exit_code for step in steps.values()):
         steps |= _name_the_dead(launcher, round_, steps)
-    # A log that a full disk cut short would read as a failed trial.
-    if shutil.disk_usage(run.path).free < LEAST_FREE_BYTES:
-        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-    launcher.checkpoint()
-    for trial in round_.trials:
-        run.log_file(trial.id).touch()
-    run.commit(round_, steps)
-    return read_round(run, round_, steps)
+    return steps
 
 
 def _name_the_dead(launcher: Launcher, round_: Round, steps: dict[str, Step]) -> dict[str, Step]:

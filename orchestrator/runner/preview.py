@@ -8,9 +8,15 @@ from orchestrator.config.launcher import Slurm
 from orchestrator.engines.nccl_tests import launch_of, visible_suffix
 from orchestrator.errors import InputError
 from orchestrator.launchers.sbatch import standalone_script
+from orchestrator.launchers.slurm_site import resolved_if_here
 from orchestrator.plan.sweep import Sweep
-from orchestrator.runner.progress import duration
+from orchestrator.runner.progress import duration, say
 from orchestrator.wording import counted
+
+UNASKED = (
+    "This is not a login node of that cluster, so the scripts have only what the inventory says. "
+    "The site may need `launcher.mpi`, `gres: off` or `directives: [--segment=1]`"
+)
 
 
 def describe(sweep: Sweep) -> Iterator[str]:
@@ -49,6 +55,10 @@ def write_scripts(sweep: Sweep, folder: Path) -> list[Path]:
         raise InputError("standalone scripts run nccl-tests. Set `nccl_tests` in the inventory")
     if not isinstance(inventory.launcher, Slurm):
         inventory = inventory.changed(launcher=Slurm())
+    if here := resolved_if_here(inventory):
+        inventory = here
+    else:
+        say(UNASKED)
     if any(folder.glob("round*.sbatch")):
         raise InputError(
             f"{folder} already holds scripts, which are never overwritten. Choose another folder"

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.cluster.harness import running_lab, why_unavailable
+from tests.cluster.harness import running_site, why_unavailable
 
 
 @pytest.fixture(autouse=True, scope="session")
@@ -17,7 +17,7 @@ def cluster_available():
 @pytest.fixture
 def lab():
     """Eight nodes of four GPUs on two leaves, with 100 Mbit/s links. Fresh for each test."""
-    with running_lab(8) as cluster:
+    with running_site(8) as cluster:
         yield cluster
 
 

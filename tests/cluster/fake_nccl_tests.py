@@ -7,7 +7,6 @@ wait, on all hosts or on FAKE_SLEEP_ON alone; FAKE_NO_MPI imitates a build witho
 import argparse
 import os
 import socket
-import stat
 import sys
 import time
 from pathlib import Path
@@ -21,7 +20,7 @@ def install(folder, suffix="", python=sys.executable):
     for name in NAMES:
         program = folder / f"{name}_perf{suffix}"
         program.write_text(f"#!{python} -I\n{Path(__file__).read_text()}")
-        program.chmod(program.stat().st_mode | stat.S_IXUSR)
+        program.chmod(0o755)
     return folder
 
 

@@ -6,6 +6,7 @@ import re
 import subprocess
 import sys
 import time
+import zlib
 from dataclasses import asdict
 from pathlib import Path
 
@@ -58,7 +59,7 @@ class Driver:
 
     @property
     def seconds(self):
-        return 10_000 + self.folder.stat().st_ino
+        return 10_000 + zlib.crc32(bytes(self.folder)) % 10**8
 
     def sleepers(self):
         return self.lab.pids(f"^sleep {self.seconds}$")

@@ -1,6 +1,7 @@
 """`busbw drain` against a real Slurm controller."""
 
 from tests.builders import write
+from tests.cluster.harness import BUSBW
 
 FINDINGS = [
     {"cause": "slow-link", "host": "node02", "nic": "mlx5_3"},
@@ -16,7 +17,7 @@ def drained(lab):
 
 
 def test_only_yes_drains_and_only_the_blamed_nodes(lab, tmp_path):
-    lab.run("scontrol", "update", "NodeName=node06", "State=DRAIN", "Reason=new PSU due").check_returncode()
+    lab.admin("scontrol", "update", "NodeName=node06", "State=DRAIN", "Reason=new PSU due")
     before = {"node06": "new PSU due"}
 
     write(
@@ -29,5 +30,7 @@ def test_only_yes_drains_and_only_the_blamed_nodes(lab, tmp_path):
 
     write(tmp_path / "verdict.json", {"findings": FINDINGS, "simulated": False})
     assert (lab.busbw("drain", tmp_path).returncode, drained(lab)) == (0, before)
-    assert lab.busbw("drain", tmp_path, "--yes").returncode == 0
+    as_user = lab.busbw("drain", tmp_path, "--yes")
+    assert (as_user.returncode, "administrators" in as_user.stderr, drained(lab)) == (2, True, before)
+    lab.admin(BUSBW, "drain", tmp_path, "--yes")
     assert drained(lab) == before | {"node02": "busbw: slow-link mlx5_3", "node05": "busbw: unresponsive"}

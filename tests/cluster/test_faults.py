@@ -12,7 +12,7 @@ import pytest
 
 from tests.builders import verdict, write
 from tests.cluster import fake_nccl_tests
-from tests.cluster.harness import BUSBW, running_lab, wait_until
+from tests.cluster.harness import BUSBW, running_site, wait_until
 
 RANKS = "^[^ ]*python[^ ]* .*all_reduce_perf"
 PREEMPTION = (
@@ -48,7 +48,8 @@ class Sweep:
 
     def ranks_on(self, node):
         names = {
-            pid: self.lab.run("nsenter", "-t", pid, "-u", "hostname").stdout for pid in self.lab.pids(RANKS)
+            pid: self.lab.run("nsenter", "-t", pid, "-u", "hostname", root=True).stdout
+            for pid in self.lab.pids(RANKS)
         }
         return [pid for pid, name in names.items() if name.strip() == node]
 
@@ -83,7 +84,7 @@ class Sweep:
 
 @pytest.fixture
 def lab():
-    with running_lab(3, LAB_CONF=f"SlurmdTimeout=10\nMessageTimeout=4\n{PREEMPTION}") as cluster:
+    with running_site(3, LAB_CONF=f"SlurmdTimeout=10\nMessageTimeout=4\n{PREEMPTION}") as cluster:
         yield cluster
 
 
@@ -107,7 +108,7 @@ def test_a_killed_rank_ends_its_step_at_once(lab, tmp_path):
 
 def test_a_killed_slurmd_is_named(lab, tmp_path):
     sweep = Sweep(lab, tmp_path, patience=12)
-    lab.run("sh", "-c", "kill -KILL $(cat /run/lab/node03.slurmd)").check_returncode()
+    lab.admin("sh", "-c", "kill -KILL $(cat /run/lab/node03.slurmd)")
     assert blamed(sweep.outcome(said="node03")) == {("unresponsive", "node03")}
 
 
@@ -131,7 +132,7 @@ def test_the_loss_of_the_node_that_runs_the_loop(lab, tmp_path):
 
 def test_the_jobs_time_limit(lab, tmp_path):
     sweep = Sweep(lab, tmp_path, sleep=300)
-    lab.run("scontrol", "update", f"JobId={sweep.job}", "EndTime=now+1").check_returncode()
+    lab.admin("scontrol", "update", f"JobId={sweep.job}", "EndTime=now+1")
     sweep.stopped_early("reached its time limit")
 
 
@@ -179,7 +180,7 @@ def test_kill_9_inside_an_allocation_leaves_no_step(lab, tmp_path):
 def test_a_full_disk(lab, tmp_path):
     disk = tmp_path / "out"
     disk.mkdir()
-    lab.run("mount", "-t", "tmpfs", "-o", "size=8m", "small", disk).check_returncode()
+    lab.admin("mount", "-t", "tmpfs", "-o", "size=8m", "small", disk)
     cluster = {
         "launcher": {"kind": "local"},
         "nccl_tests": str(fake_nccl_tests.install(tmp_path / "bin")),
@@ -198,3 +199,21 @@ def test_a_full_disk(lab, tmp_path):
     lab.run("rm", disk / "filler")
     resumed = lab.busbw("resume", disk)
     assert (resumed.returncode, "round 1/" in resumed.stderr) == (0, False)
+
+
+def test_a_full_disk_under_a_probe_is_not_taken_for_hung_ranks(lab, tmp_path):
+    disk = tmp_path / "out"
+    disk.mkdir()
+    lab.admin("mount", "-t", "tmpfs", "-o", "size=8m", "small", disk)
+    cluster = {"launcher": "mpirun", "engine": "probe-host", "nodes": [{"hosts": lab.nodes, "gpus": 0}]}
+    suite = {"nodes": "all", "sizes": {"min": "8M", "max": "8M"}, "iters": 100}
+    files = [write(tmp_path / "cluster.yaml", cluster), "--suite", write(tmp_path / "suite.yaml", suite)]
+    run = lab.start(BUSBW, "run", *files, "--out", disk, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+    wait_until(lambda: lab.run("grep", "-q", "ready", disk / "probe/0001.out").returncode == 0)
+
+    lab.run("dd", "if=/dev/zero", f"of={disk}/filler", "bs=4k")
+
+    output = run.communicate(timeout=60)[0]
+    assert (run.returncode, "is full" in output, "Traceback" in output) == (3, True, False), output
+    assert json.loads(lab.run("cat", disk / "verdict.json").stdout)["findings"] == []
+    assert lab.run("ls", disk / "probe").stdout == "0001.out\n"

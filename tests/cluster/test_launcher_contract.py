@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from tests.cluster import fake_nccl_tests
-from tests.cluster.harness import running_lab, wait_until
+from tests.cluster.harness import running_site, wait_until
 from tests.cluster.launching import Driver, python_with, rank_hosts, settings_seen
 
 # A site's program for the `command` launcher, as the contract describes one.
@@ -42,7 +42,7 @@ AWKWARD = {
 
 @pytest.fixture(scope="module")
 def lab():
-    with running_lab(4) as cluster:
+    with running_site(4) as cluster:
         yield cluster
 
 
@@ -120,7 +120,9 @@ def test_a_time_out_leaves_no_rank_and_spares_a_bystander(name, driver):
     bystander = driver.lab.on("node02", "sh", "-c", lookalike).stdout.strip()
     hung = driver.sleeper("hung", ["node02", "node03"])
 
-    steps = driver.run(hung, timeout_s=3 if name == "command" else 0.1, clock_waits_for=2)
+    # Slurm's clock waits for the ranks by itself.
+    limits = {"command": {"timeout_s": 3}, "slurm": {"timeout_s": 2, "clock_waits_for": 0}}
+    steps = driver.run(hung, **{"timeout_s": 0.1, "clock_waits_for": 2} | limits.get(name, {}))
 
     assert steps["hung"]["exit_code"] == 124
     assert len(list(driver.folder.glob("up.*"))) == 2

@@ -52,7 +52,7 @@ def test_what_discover_prints_runs_unedited(lab, tmp_path):
 def test_check_through_srun_reports_the_rest_when_nodes_are_drained_or_busy(lab, tmp_path):
     path = write_inventory(tmp_path, {"kind": "slurm", "setup": hardware(lab, tmp_path, slow="node05")})
     assert lab.busbw("check", path, "--nodes", "node[01-04]").returncode == 0
-    lab.run("scontrol", "update", "NodeName=node02", "State=DRAIN", "Reason=fan").check_returncode()
+    lab.admin("scontrol", "update", "NodeName=node02", "State=DRAIN", "Reason=fan")
     lab.run("sbatch", "-w", "node07", "-o", "/dev/null", "--wrap", "sleep 100").check_returncode()
     wait_until(lambda: [job.split()[1] for job in lab.jobs()] == ["RUNNING"])
     done = lab.busbw("check", path, "--format", "json")

@@ -1,5 +1,7 @@
 """The resident probe on real Slurm, SSH and shaped links. Each scenario runs as this module, inside the lab."""
 
+import os
+import signal as signals
 import subprocess
 import sys
 import threading
@@ -81,14 +83,35 @@ def loses_a_node(folder, launcher, node, moment):
         assert rest.status == "ok"
 
 
-def loses_a_rank(folder):
+def loses_a_rank(folder, signal, times):
+    """Each time, the rank on node04 is hit as soon as it has an order."""
+    done = threading.Event()
+
+    def hit():
+        for number in range(1, int(times) + 1):
+            log = folder / "probe" / f"{number:04}.out"
+            while not (log.exists() and b"@busbw 2 ready" in log.read_bytes()):
+                if done.wait(0.02):
+                    return
+            os.kill(worker_on("node04"), getattr(signals, signal))
+
     with running(folder, inventory("slurm")) as rig:
-        (first,) = rig.measure(trial("sendrecv", NODES))
-        kill = ("node04", "sh", "-c", f"kill -KILL {first.log.runs[0].ranks[3].pid}")
-        threading.Timer(0.3, on, kill).start()
-        results = rig.measure(*(trial("broadcast", pair, size=MIB, iters=8) for pair in PAIRS))
-    assert [result.step.unreachable for result in results] == [(), ("node04",), (), ()]
-    assert [result.status for result in results] == ["ok", "failed", "ok", "ok"]
+        threading.Thread(target=hit).start()
+        try:
+            results = rig.measure(*(trial("broadcast", pair, size=MIB, iters=8) for pair in PAIRS[:3]))
+        finally:
+            done.set()
+    lost = ("node04",) * (times == "2")
+    assert [result.step.unreachable for result in results] == [(), lost, ()]
+    assert [result.status for result in results] == ["ok", "failed" if lost else "ok", "ok"]
+    assert rig.launches == int(times) + 1
+
+
+def worker_on(node):
+    """The newest of the probe's processes there, since its keeper comes first."""
+    pids = subprocess.run(["pgrep", "-f", "^[^ ]* -P -m orchestrator.probe"], capture_output=True, text=True)
+    mark = f"SLURMD_NODENAME={node}".encode()
+    return max(int(pid) for pid in pids.stdout.split() if mark in Path("/proc", pid, "environ").read_bytes())
 
 
 def wrong_mpi(folder, mpi, python, words):
@@ -101,7 +124,7 @@ def wrong_mpi(folder, mpi, python, words):
 def play(lab, folder, scenario, *arguments):
     salloc = () if "mpirun" in arguments else ("salloc", "--quiet", "--nodes=8", "--exclusive", "--no-kill")
     command = (sys.executable, "-m", "tests.cluster.test_probe", scenario.__name__, folder, *arguments)
-    done = lab.run(*salloc, *command, cwd=ROOT)
+    done = lab.run(*salloc, *command, cwd=ROOT, root=scenario is loses_a_node)  # it cuts the node off
     assert done.returncode == 0, done.stderr
 
 
@@ -124,8 +147,13 @@ def test_a_node_that_is_cut_off_is_named_and_the_other_trials_are_measured(
     play(lab, tmp_path, loses_a_node, launcher, node, moment)
 
 
-def test_a_killed_rank_is_named_and_the_trials_that_it_interrupted_are_measured_again(lab, tmp_path):
-    play(lab, tmp_path, loses_a_rank)
+@pytest.mark.parametrize("signal", ["SIGKILL", "SIGSTOP"])
+def test_one_killed_or_paused_rank_is_retested_and_condemns_nobody(lab, tmp_path, signal):
+    play(lab, tmp_path, loses_a_rank, signal, 1)
+
+
+def test_a_node_that_loses_its_rank_again_is_named_and_the_other_trials_are_measured(lab, tmp_path):
+    play(lab, tmp_path, loses_a_rank, "SIGKILL", 2)
 
 
 def test_ranks_that_mpi_does_not_join_stop_the_run_with_the_way_out(lab, tmp_path):

@@ -1,6 +1,5 @@
 """Sweeps through real sbatch, srun and MPI."""
 
-import csv
 import re
 
 import pytest
@@ -9,15 +8,13 @@ from orchestrator.logs import read_log
 from orchestrator.results import read_results
 from orchestrator.store import Run
 from tests.builders import verdict, write
-from tests.cluster import fake_nccl_tests
-from tests.cluster.harness import BUSBW, running_lab, wait_until
-
-SMALL = {"sizes": {"min": "256M", "max": "1G"}, "gpus": [1], "nodes": [2]}
+from tests.cluster.harness import BUSBW, running_site, wait_until
+from tests.cluster.sweeps import SMALL, files, table
 
 
 @pytest.fixture(scope="module")
 def shared_lab():
-    with running_lab(4, LAB_LEAF_SIZE="2") as lab:
+    with running_site(4, LAB_LEAF_SIZE="2", LAB_CONF="PartitionName=debug Nodes=node01") as lab:
         yield lab
 
 
@@ -25,24 +22,9 @@ def shared_lab():
 def lab(shared_lab):
     yield shared_lab
     left = shared_lab.jobs()
-    shared_lab.run("scancel", "--user=root")
+    shared_lab.run("scancel", "--me")
     shared_lab.control("heal")
     assert left == []
-
-
-def files(folder, suite=SMALL, suffix="", **changes):
-    """The arguments that name an inventory and a suite, in a folder with a space in its name."""
-    cluster = {
-        "launcher": {"kind": "slurm", "partition": "gpu", "mpi": "pmix"},
-        "nccl_tests": str(fake_nccl_tests.install(folder / "nccl tests", suffix)),
-        "nodes": [{"hosts": "node[01-04]", "gpus": 4}],
-    } | changes
-    return write(folder / "cluster.yaml", cluster), "--suite", write(folder / "suite.yaml", suite)
-
-
-def table(out):
-    with (out / "results.csv").open() as file:
-        return list(csv.DictReader(file))
 
 
 def test_every_setting_reaches_every_rank_in_one_job(lab, tmp_path):
@@ -101,7 +83,7 @@ def test_probe_host_reads_the_shaped_link_rate(lab, tmp_path):
 
 
 def test_drained_nodes_are_named_and_left_out(lab, tmp_path):
-    lab.run("scontrol", "update", "NodeName=node02", "State=DRAIN", "Reason=bad fan").check_returncode()
+    lab.admin("scontrol", "update", "NodeName=node02", "State=DRAIN", "Reason=bad fan")
 
     done = lab.busbw("run", *files(tmp_path, SMALL | {"nodes": "all"}, "_mpi"), "--out", tmp_path / "out")
 
@@ -118,7 +100,7 @@ def test_a_node_drained_while_the_job_waits_does_not_hold_it_for_ever(lab, tmp_p
     run = lab.start(BUSBW, "run", *files(tmp_path, SMALL | {"nodes": "all"}), "--out", tmp_path / "out")
     wait_until(lambda: len(lab.jobs()) == 2)
 
-    lab.run("scontrol", "update", "NodeName=node04", "State=DRAIN", "Reason=later").check_returncode()
+    lab.admin("scontrol", "update", "NodeName=node04", "State=DRAIN", "Reason=later")
 
     assert run.wait(60) == 0
     assert {row["nodes"] for row in table(tmp_path / "out")} == {"3"}
@@ -196,3 +178,85 @@ def test_standalone_scripts_give_logs_that_report_reads(lab, tmp_path):
     assert done.returncode == 0, done.stdout + done.stderr
     cells = {(row["collective"], row["nodes"], row["gdr"]) for row in table(tmp_path / "out")}
     assert cells == {("all_reduce", "2", "on"), ("all_reduce", "2", "off")}
+
+
+@pytest.mark.parametrize(
+    ("job", "said"),
+    [(["--gres=gpu:4"], "1 CPU for 4 ranks"), (["--ntasks-per-node=4", "--gres=gpu:2"], "2 of 4 GPUs")],
+)
+def test_too_small_an_allocation_is_refused_before_any_round(lab, tmp_path, job, said):
+    done = lab.run("salloc", "-N4", *job, BUSBW, "run", *files(tmp_path), "--out", tmp_path / "out")
+    assert (done.returncode, said in done.stderr, "round 1" in done.stderr) == (2, True, False), done.stderr
+    wait_until(lambda: not lab.jobs())
+
+
+def test_a_program_without_its_run_bit_stops_the_first_round_that_needs_it(lab, tmp_path):
+    given = files(tmp_path, SMALL | {"collectives": ["all_reduce", "all_gather", "alltoall"]})
+    (tmp_path / "nccl tests" / "all_gather_perf").chmod(0o644)
+
+    done = lab.busbw("run", *given, "--out", tmp_path / "out")
+
+    assert (done.returncode, "round 3" in done.stderr) == (2, False), done.stderr
+    assert re.search("cannot run all_gather_perf.*run bit", done.stderr)
+    assert verdict(tmp_path / "out")["findings"] == []
+
+
+def test_steps_that_slurm_refuses_stop_a_hunt_with_its_words_and_blame_nothing(lab, tmp_path):
+    inventory = files(tmp_path, launcher={"args": "--gres=gpu:9"})[0]
+
+    done = lab.busbw("hunt", inventory, "--quick", "--out", tmp_path / "out")
+
+    assert (done.returncode, verdict(tmp_path / "out")["findings"]) == (3, []), done.stderr
+    assert re.search("stopped: .*did not start: Unable to create step", done.stderr), done.stderr
+    assert Run.open(tmp_path / "out").rounds_done == 0
+
+
+def test_the_login_shells_limits_and_sbatch_variables_stay_behind(lab, tmp_path):
+    given, out = files(tmp_path), tmp_path / "out"
+    shell = "ulimit -Sl 64; export SBATCH_PARTITION=debug SBATCH_GRES=gpu:1 SBATCH_WCKEY=ours SLURM_HINT=nomultithread"
+
+    done = lab.run("bash", "-c", f'{shell}; exec "$@"', "-", BUSBW, "run", *given, "--out", out)
+
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "#SBATCH --wckey=ours" in next((out / "job").glob("*_submission.sh")).read_text()
+    nodes_own = lab.on("node01", "bash", "-c", "ulimit -l").stdout.strip()
+    assert set(re.findall(r"memlock_kib=(\w+)", (out / "nodes-before.json").read_text())) == {nodes_own}
+
+
+def test_check_sees_the_nodes_limit_on_locked_memory_and_not_the_login_shells(lab, tmp_path):
+    nodes = [{"hosts": "node01", "gpus": 0, "nics": ["mlx5_0"]}]
+    inventory = write(tmp_path / "cluster.yaml", {"launcher": "slurm", "nodes": nodes})
+    done = lab.run("bash", "-c", 'ulimit -Sl 64; exec "$@"', "-", BUSBW, "check", inventory)
+    assert "locked memory" in done.stdout and "only 64 KiB" not in done.stdout, done.stdout + done.stderr
+
+
+def test_a_login_node_of_another_architecture_is_told_to_name_the_nodes_python(lab, tmp_path):
+    done = lab.run("setarch", "linux32", BUSBW, "run", *files(tmp_path), "--out", tmp_path / "out")
+    assert (done.returncode, "launcher.python" in done.stderr, lab.jobs()) == (2, True, []), done.stderr
+
+
+def test_each_run_has_a_container_of_its_own_that_no_step_joins(lab, tmp_path):
+    # The test cluster has no pyxis, so its options and enroot's are only written down.
+    stand_ins = {
+        "srun": 'for word; do shift; [[ $word != --container-* ]] && set -- "$@" "$word" || echo "$word" >>"$CALLS"; '
+        'done; exec /usr/bin/srun "$@"',
+        "enroot": 'echo "$SLURMD_NODENAME $*" >>"$CALLS"',
+    }
+    for name, code in stand_ins.items():
+        (tmp_path / name).write_text(f"#!/bin/bash\n{code}\n")
+        (tmp_path / name).chmod(0o755)
+    given, names = files(tmp_path, launcher={"container": {"image": "nccl:latest"}}), []
+
+    for out in (tmp_path / "old", tmp_path / "new"):
+        env = [f"PATH={tmp_path}:/usr/bin", f"CALLS={out}.calls"]
+        done = lab.run("env", *env, BUSBW, "run", *given, "--out", out)
+        assert done.returncode == 0, done.stdout + done.stderr
+        calls = out.with_suffix(".calls").read_text()
+        (name,) = set(re.findall(r"--container-name=(.*)", calls))
+        assert name.endswith(":no_exec")
+        assert (
+            sorted(re.findall(rf"(\w+) remove --force pyxis_{name.partition(':')[0]}\n", calls)) == lab.nodes
+        )
+        names.append(name)
+
+    assert names[0] != names[1]

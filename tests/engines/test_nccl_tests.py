@@ -60,3 +60,29 @@ def test_the_mpi_build_is_preferred_where_both_are_installed(tmp_path):
     assert visible_suffix(inventory(nccl_tests=str(tmp_path))) == ""
     (tmp_path / "all_reduce_perf_mpi").touch()
     assert visible_suffix(inventory(nccl_tests=str(tmp_path))) == "_mpi"
+
+
+@pytest.mark.parametrize(
+    ("site", "trial", "wanted"),
+    [
+        ({}, {"hosts": ("gpu01",)}, {"OMPI_MCA_pml": "ob1"}),
+        ({}, {"nics": ("mlx5_1",)}, {"UCX_NET_DEVICES": "mlx5_1:1"}),
+        (
+            {"NCCL_SOCKET_IFNAME": "bond0"},
+            {},
+            {"OMPI_MCA_pml": "ob1", "OMPI_MCA_btl_tcp_if_include": "bond0"},
+        ),
+        ({"NCCL_SOCKET_IFNAME": "^docker0"}, {}, {}),
+        ({"NCCL_SOCKET_IFNAME": "eth"}, {}, {}),
+        (
+            {"NCCL_SOCKET_IFNAME": "eth0", "OMPI_MCA_pml": "ucx"},
+            {"nics": ("mlx5_1",)},
+            {"OMPI_MCA_pml": "ucx"},
+        ),
+    ],
+)
+def test_mpi_keeps_off_the_nics_that_a_trial_does_not_test(site, trial, wanted):
+    env = launch(inventory(env=site), **trial).env
+    names = ("OMPI_MCA_pml", "OMPI_MCA_btl_tcp_if_include", "UCX_NET_DEVICES")
+    assert {name: env[name] for name in names if name in env} == wanted
+    assert env["OMPI_MCA_coll_hcoll_enable"] == "0"

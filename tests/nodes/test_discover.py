@@ -134,7 +134,7 @@ def slurm(monkeypatch):
     )
     replies = {"sinfo": listing, "config": "ClusterName    = atlas", "topology": "", "topoconf": ""}
     monkeypatch.delenv("SLURM_JOB_ID", raising=False)
-    monkeypatch.setattr(slurm_client, "ask", lambda *argv: replies.get(argv[0]) or replies[argv[-1]])
+    monkeypatch.setattr(slurm_client, "ask", lambda *argv, **_: replies.get(argv[0]) or replies[argv[-1]])
 
 
 def test_slurms_partition_with_the_most_gpus_is_taken_and_no_cloud_node_is_woken(slurm):

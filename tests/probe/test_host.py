@@ -86,19 +86,16 @@ def test_a_trial_that_never_ends_times_out_with_nobody_blamed_and_spares_its_nei
 
 
 @pytest.mark.parametrize(
-    ("number", "flaw", "blamed"),
-    [
-        (signal.SIGKILL, "unreachable", ("a",)),
-        (signal.SIGSTOP, "unreachable", ("a",)),
-        (signal.SIGUSR2, "crashed", ()),
-    ],
+    ("number", "flaw"),
+    [(signal.SIGKILL, "timeout"), (signal.SIGSTOP, "timeout"), (signal.SIGUSR2, "crashed")],
 )
-def test_a_rank_that_dies_or_hangs_fails_its_own_trial_only(rig, monkeypatch, number, flaw, blamed):
+def test_a_crash_fails_its_own_trial_and_a_kill_or_pause_has_it_run_again(rig, monkeypatch, number, flaw):
+    """The trial is endless, so a second go ends at the time limit."""
     monkeypatch.setattr(watchdog, "SUSPECT_BEATS", 3)
     monkeypatch.setattr(watchdog, "HUNG_BEATS", 2)
     threading.Timer(0.3, os.kill, (pids(rig)["a"], number)).start()
-    hit, other = rig.measure(trial("all_reduce", "ba", **ENDLESS), trial("all_reduce", "cd"))
-    assert (hit.flaw.kind, hit.step.unreachable) == (flaw, blamed)
+    hit, other = rig.measure(trial("all_reduce", "ba", **ENDLESS), trial("all_reduce", "cd"), timeout_s=2)
+    assert (hit.flaw.kind, hit.step.unreachable) == (flaw, ())
     assert other.status == "ok"
 
 

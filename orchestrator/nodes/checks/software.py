@@ -23,7 +23,7 @@ def locked_memory(subject: Subject) -> list[Note]:
         return [advice(f"{text}; RDMA is safest with no limit", "memlock-limit")]
     if subject.node.count("may_lock_memory"):
         return [advice(f"{text}, unless it runs as root, as this check did", "memlock-limit")]
-    action = "Make memlock unlimited, for the daemon that starts jobs and for the shell that submits them"
+    action = "Make memlock unlimited for the daemon that starts jobs, slurmd or sshd"
     return [fault("memlock-limit", text, action)]
 
 

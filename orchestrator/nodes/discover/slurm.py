@@ -1,7 +1,6 @@
 """What the local Slurm knows: nodes, GRES, partitions and topology."""
 
 import contextlib
-import re
 from collections.abc import Collection
 from dataclasses import dataclass
 
@@ -22,15 +21,7 @@ class _Listed:
 
 
 def read_gres(text: str) -> Gres:
-    """`gpu:8`, `gpu:a100:8(S:0-1)`, or several with commas. Shards and MIG slices are not GPUs."""
-    gpus, types = 0, []
-    for entry in re.sub(r"\([^)]*\)", "", text).split(","):
-        name, *parts = (part for part in entry.strip().split(":") if part != "no_consume")
-        count = int(parts.pop()) if parts and parts[-1].isdecimal() else 1
-        if name == "gpu":
-            types += parts
-            gpus += 0 if re.search(r"\dg\.\d+gb", entry) else count
-    return Gres(gpus, tuple(dict.fromkeys(types)))
+    return Gres(*slurm_client.gpus_in(text))
 
 
 def survey_slurm(partition: str | None, wanted: Collection[str] | None) -> Survey:

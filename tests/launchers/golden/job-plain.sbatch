@@ -10,6 +10,7 @@
 #SBATCH --output='/runs/my run/job/%j.out'
 #SBATCH --error='/runs/my run/job/%j.err'
 #SBATCH --no-kill
+#SBATCH --propagate=NONE
 #SBATCH --deadline=now+1460minutes
 
 # One allocation for the whole run: the loop below starts each trial as an srun step.

@@ -13,6 +13,7 @@
 #SBATCH --output='/runs/my run/job/%j.out'
 #SBATCH --error='/runs/my run/job/%j.err'
 #SBATCH --no-kill
+#SBATCH --propagate=NONE
 #SBATCH --deadline=now+1530minutes
 #SBATCH --constraint=h100
 #SBATCH --mem=900G

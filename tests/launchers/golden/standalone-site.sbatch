@@ -18,8 +18,8 @@ module load nccl
 # Submit with `sbatch`, then read the folder of logs with `busbw report`.
 logs=${BUSBW_LOGS:-busbw-logs}/round0001-$SLURM_JOB_ID
 mkdir -p "$logs" || exit
-unset SLURM_NTASKS SLURM_NPROCS SLURM_NTASKS_PER_NODE SLURM_NTASKS_PER_GPU SLURM_CPUS_PER_TASK SRUN_CPUS_PER_TASK SLURM_CPUS_PER_GPU SLURM_TRES_PER_TASK SLURM_GPUS SLURM_GPUS_PER_NODE SLURM_GPUS_PER_TASK SLURM_GPUS_PER_SOCKET SLURM_EXACT SLURM_LABELIO SLURM_HOSTFILE SLURM_NNODES SLURM_JOB_NUM_NODES
-srun --nodes=4 --ntasks=4 --mpi=none --container-image='/images/nccl tests.sqsh' --container-name=busbw --container-mounts=/a:/a,/b:/b true || exit
+unset SLURM_NTASKS SLURM_NPROCS SLURM_NTASKS_PER_NODE SLURM_NTASKS_PER_GPU SLURM_CPUS_PER_TASK SRUN_CPUS_PER_TASK SLURM_CPUS_PER_GPU SLURM_TRES_PER_TASK SLURM_GPUS SLURM_GPUS_PER_NODE SLURM_GPUS_PER_TASK SLURM_GPUS_PER_SOCKET SLURM_EXACT SLURM_LABELIO SLURM_HOSTFILE SLURM_NNODES SLURM_JOB_NUM_NODES SLURM_NTASKS_PER_CORE SLURM_DISTRIBUTION SLURM_EXCLUSIVE SLURM_HINT SLURM_MEM_BIND SLURM_TRES_BIND SLURM_GRES SLURM_TIMELIMIT SLURM_WAIT SLURM_STDOUTMODE SLURM_STDERRMODE SRUN_OUTPUT SRUN_ERROR SLURM_UNBUFFEREDIO CUDA_VISIBLE_DEVICES
+srun --nodes=4 --ntasks=4 --mpi=none '--container-image=/images/nccl tests.sqsh' --container-mounts=/a:/a,/b:/b --container-name=busbw-"$SLURM_JOB_ID"-$$:no_exec true || exit
 
 # Exit code 0 proves nothing, so each log carries the plan that `busbw report` holds it against.
 record() {
@@ -32,7 +32,7 @@ r1t1() {
   hostfile=$(mktemp)
   trap 'rm -f "$hostfile"' EXIT
   for host in gpu01 gpu02; do printf '%s\n' "$host" "$host"; done >"$hostfile"
-  SLURM_HOSTFILE=$hostfile timeout --kill-after=30 91 srun --distribution=arbitrary --ntasks=4 --gres=gpu:8 --gpu-bind=none --overlap --whole --cpu-bind=none --export=ALL --kill-on-bad-exit=1 --mpi=pmix '--container-image=/images/nccl tests.sqsh' --container-name=busbw --container-mounts=/a:/a,/b:/b --network=x env -u NCCL_PROTO -u NCCL_P2P_DISABLE -u NCCL_DEBUG_FILE -u NCCL_TESTS_SPLIT -u NCCL_TESTS_SPLIT_MASK -u NCCL_TESTS_MIN_BW NCCL_IB_HCA==mlx5_0,mlx5_1 'NOTE=it'"'"'s $(date); `id` "x"' NCCL_MNNVL_ENABLE=0 NCCL_NET_GDR_LEVEL=LOC NCCL_ALGO=Ring NCCL_DEBUG=INFO NCCL_DEBUG_SUBSYS=INIT,ENV,NET CUDA_DEVICE_ORDER=PCI_BUS_ID /opt/nccl-tests/all_reduce_perf -b 1073741824 -e 1073741824 -f 2 -n 20 -w 5 -c 1 -g 1
+  SLURM_HOSTFILE=$hostfile timeout --kill-after=30 91 srun --distribution=arbitrary --ntasks=4 --gres=gpu:8 --gpu-bind=none --overlap --whole --cpu-bind=none --export=ALL --propagate=NONE --kill-on-bad-exit=1 --mpi=pmix '--container-image=/images/nccl tests.sqsh' --container-mounts=/a:/a,/b:/b --container-name=busbw-"$SLURM_JOB_ID"-$$:no_exec --network=x env -u NCCL_PROTO -u NCCL_P2P_DISABLE -u NCCL_DEBUG_FILE -u NCCL_TESTS_SPLIT -u NCCL_TESTS_SPLIT_MASK -u NCCL_TESTS_MIN_BW OMPI_MCA_coll_hcoll_enable=0 OMPI_MCA_coll_ucc_enable=0 NCCL_IB_HCA==mlx5_0,mlx5_1 'NOTE=it'"'"'s $(date); `id` "x"' NCCL_MNNVL_ENABLE=0 NCCL_NET_GDR_LEVEL=LOC NCCL_ALGO=Ring NCCL_DEBUG=INFO NCCL_DEBUG_SUBSYS=INIT,ENV,NET CUDA_DEVICE_ORDER=PCI_BUS_ID /opt/nccl-tests/all_reduce_perf -b 1073741824 -e 1073741824 -f 2 -n 20 -w 5 -c 1 -g 1
 }
 record r1t1 '{"trial": {"id": "r1t1", "collective": "all_reduce", "hosts": ["gpu01", "gpu02"], "gpus": [0, 1], "sizes": {"min": 1073741824, "max": 1073741824, "factor": 2, "samples": 1}, "settings": {"gdr": false, "nvlink": null, "algo": "Ring", "proto": null, "channels": null, "adaptive_routing": null, "nics": [], "loopback": false, "env": []}, "iters": 20, "warmup": 5, "purpose": "all_reduce nodes=2 gpus=2 gdr=off algo=Ring", "repeat": 0, "budget_s": null}}' &
 
@@ -40,7 +40,8 @@ r1t2() {
   hostfile=$(mktemp)
   trap 'rm -f "$hostfile"' EXIT
   for host in gpu03 gpu04; do printf '%s\n' "$host" "$host"; done >"$hostfile"
-  SLURM_HOSTFILE=$hostfile timeout --kill-after=30 91 srun --distribution=arbitrary --ntasks=4 --gres=gpu:8 --gpu-bind=none --overlap --whole --cpu-bind=none --export=ALL --kill-on-bad-exit=1 --mpi=pmix '--container-image=/images/nccl tests.sqsh' --container-name=busbw --container-mounts=/a:/a,/b:/b --network=x env -u NCCL_PROTO -u NCCL_P2P_DISABLE -u NCCL_DEBUG_FILE -u NCCL_TESTS_SPLIT -u NCCL_TESTS_SPLIT_MASK -u NCCL_TESTS_MIN_BW NCCL_IB_HCA==mlx5_0,mlx5_1 'NOTE=it'"'"'s $(date); `id` "x"' NCCL_MNNVL_ENABLE=0 NCCL_NET_GDR_LEVEL=LOC NCCL_ALGO=Ring NCCL_DEBUG=INFO NCCL_DEBUG_SUBSYS=INIT,ENV,NET CUDA_DEVICE_ORDER=PCI_BUS_ID /opt/nccl-tests/all_reduce_perf -b 1073741824 -e 1073741824 -f 2 -n 20 -w 5 -c 1 -g 1
+  SLURM_HOSTFILE=$hostfile timeout --kill-after=30 91 srun --distribution=arbitrary --ntasks=4 --gres=gpu:8 --gpu-bind=none --overlap --whole --cpu-bind=none --export=ALL --propagate=NONE --kill-on-bad-exit=1 --mpi=pmix '--container-image=/images/nccl tests.sqsh' --container-mounts=/a:/a,/b:/b --container-name=busbw-"$SLURM_JOB_ID"-$$:no_exec --network=x env -u NCCL_PROTO -u NCCL_P2P_DISABLE -u NCCL_DEBUG_FILE -u NCCL_TESTS_SPLIT -u NCCL_TESTS_SPLIT_MASK -u NCCL_TESTS_MIN_BW OMPI_MCA_coll_hcoll_enable=0 OMPI_MCA_coll_ucc_enable=0 NCCL_IB_HCA==mlx5_0,mlx5_1 'NOTE=it'"'"'s $(date); `id` "x"' NCCL_MNNVL_ENABLE=0 NCCL_NET_GDR_LEVEL=LOC NCCL_ALGO=Ring NCCL_DEBUG=INFO NCCL_DEBUG_SUBSYS=INIT,ENV,NET CUDA_DEVICE_ORDER=PCI_BUS_ID /opt/nccl-tests/all_reduce_perf -b 1073741824 -e 1073741824 -f 2 -n 20 -w 5 -c 1 -g 1
 }
 record r1t2 '{"trial": {"id": "r1t2", "collective": "all_reduce", "hosts": ["gpu03", "gpu04"], "gpus": [0, 1], "sizes": {"min": 1073741824, "max": 1073741824, "factor": 2, "samples": 1}, "settings": {"gdr": false, "nvlink": null, "algo": "Ring", "proto": null, "channels": null, "adaptive_routing": null, "nics": [], "loopback": false, "env": []}, "iters": 20, "warmup": 5, "purpose": "all_reduce nodes=2 gpus=2 gdr=off algo=Ring", "repeat": 0, "budget_s": null}}' &
 wait
+srun --nodes=4 --ntasks=4 --mpi=none enroot remove --force pyxis_busbw-"$SLURM_JOB_ID"-$$ &>/dev/null || true
