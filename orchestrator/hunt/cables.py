@@ -119,14 +119,17 @@ class Cables:
     # The survey
 
     def book_survey(self) -> None:
-        """Links that few routes take have the least choice, and go first."""
+        """The highest links go first, since a path through one takes a link of every tier."""
         targets_of = self._links.targets_of
         wanted = (link for link in targets_of if link in self._wanted)
-        for link in sorted(wanted, key=lambda link: (link not in self._in_question, len(targets_of[link]))):
+        for link in sorted(wanted, key=lambda link: (link not in self._in_question, -self._height(link))):
             if link in self._in_question:
                 self._probe(link, set())
             elif pair := self._best_for_survey(link):
                 self._add(pair, "each cable")
+
+    def _height(self, link: Component) -> int:
+        return sum(self._topology.tier[end.switch] for end in link.ends)
 
     def _best_for_survey(self, link: Component) -> Pair | None:
         best, most = None, 0
