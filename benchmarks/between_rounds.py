@@ -3,6 +3,7 @@
 Usage: between_rounds.py [NODES]
 """
 
+import gc
 import sys
 import time
 from pathlib import Path
@@ -24,6 +25,7 @@ def hunt(inventory):
     round_ = ours.next_round()
     while round_:
         trials, played = round_.trials, play(inventory, round_)
+        gc.freeze()  # as the runner does
         logs = [(trial, played[trial.id].step, played[trial.id].text, inventory) for trial in trials]
         results, reading = timed(lambda logs=logs: [result_of(*log) for log in logs])
         round_, planning = timed(lambda results=results: ours.add(results) or ours.next_round())
@@ -40,11 +42,8 @@ def main(nodes):
     ]
     print("| Cluster | Exact | Rounds | Most trials | Longest: reading logs | Judging and planning | Both |")
     print("| --- " * 7 + "|")
-    for name, planted, rough in (
-        ("Healthy", [], False),
-        ("A cable and a NIC", faults, False),
-        ("The same, rough", faults, True),
-    ):
+    cases = {"Healthy": ([], False), "A cable and a NIC": (faults, False), "The same, rough": (faults, True)}
+    for name, (planted, rough) in cases.items():
         verdict, rows = hunt(fat_tree(**shape, faults=planted, rough=rough))
         exact = {place(vars_of(each)) for each in verdict.findings} == set(map(place, planted))
         trials, reading, planning = map(max, zip(*rows, strict=True))

@@ -270,7 +270,10 @@ def _is_part_of(part: Component, suspect: Suspect) -> bool:
 
 def _alike(other: Evidence, item: Evidence) -> bool:
     """Any trial that ran shows that launches worked. Speeds compare only among peers."""
-    return not item.observation.rate or other.observation.peer_group == item.observation.peer_group
+    seen = item.observation
+    if seen.is_narrowed and seen.samples:  # its controls are inside a leaf, and have a baseline of their own
+        return bool(other.observation.nics)
+    return not seen.rate or other.observation.peer_group == seen.peer_group
 
 
 def hosts_in(components: Iterable[Component]) -> tuple[str, ...]:

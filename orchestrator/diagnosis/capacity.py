@@ -66,11 +66,11 @@ class Exchanges:
     def capacity(self, leaf: str) -> float:
         """In links: the design's, unless it is not stated or the leaf has fallen short of it."""
         if leaf not in self._topology.switches:
-            return self._topology.bundles[leaf].uplinks or 1
+            return self._topology.narrowest_link * (self._topology.bundles[leaf].uplinks or 1)
         full = self.full.get(leaf)
         stated = self.of[leaf][0].switch.uplinks if leaf in self.of else None
         if stated and not (full and all(map(self._is_short, full))):
-            return stated
+            return self._topology.narrowest_link * stated
         return max(self.best(leaf), 1) if full or (stated is None and leaf in self.of) else math.inf
 
     def are_balanced(self, but: str) -> bool:

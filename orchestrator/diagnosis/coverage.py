@@ -19,10 +19,14 @@ class Coverage:
     def __init__(self, evidence: Sequence[Evidence]) -> None:
         self._support: dict[Component, float] = defaultdict(float)
         self._trials: Counter[Component] = Counter()
+        self.cleared_at_once: set[Component] = set()  # nearly all, and they need no sums
         for item in evidence:
             if item.bad or not item.observation.samples:
                 continue
             usual = -item.odds(-item.sought)
+            if usual > CLEARING[0]:
+                self.cleared_at_once.update(item.components)
+                continue
             for_routes = -item.odds(-max(item.sought, PATH_LOSS))
             for part in item.components:
                 self._support[part] += for_routes if part.kind in LINKS else usual
@@ -31,6 +35,8 @@ class Coverage:
 
     def is_cleared(self, component: Component) -> bool:
         """A hunt asks no more of it."""
+        if component in self.cleared_at_once:
+            return True
         trials = self._trials[component]
         needed = CLEARING[max(min(trials, len(CLEARING)), 1) - 1]
         return self._support.get(component, 0) > needed or trials >= ENOUGH_TRIALS

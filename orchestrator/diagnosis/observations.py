@@ -80,6 +80,11 @@ class Observation:
         return self.origin.traffic.is_adaptive(self.trial)
 
     @property
+    def is_narrowed(self) -> bool:
+        """Its static routes take links that are slower than a NIC by design."""
+        return self.crosses and self.topology.narrowest_link < 1 and not self.is_adaptive
+
+    @property
     def collides(self) -> bool:
         """By the forwarding tables, two of its own flows share a link."""
         return self.is_large and len(set(self.links)) < len(self.links)
@@ -144,7 +149,7 @@ def _peers_of_samples(seen: Observation) -> Hashable:
     """Only an NVSwitch makes all GPU pairs alike."""
     cell, gpu = seen.cell, seen.kind.gpu
     any_gpus = bool(seen.nics) or bool(gpu and gpu.nvswitch)
-    return cell.on_any_route, None if any_gpus else seen.trial.gpus
+    return cell.on_any_route, None if any_gpus else seen.trial.gpus, seen.is_narrowed
 
 
 def _peers_of_a_curve(measurement: Measurement) -> Hashable:

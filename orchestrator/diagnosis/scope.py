@@ -29,11 +29,7 @@ def _smallest_loss(diagnosis: Diagnosis, quick: bool) -> dict[str, float]:
         name = "nics" if networked else "gpus"
         losses[name] = max(losses.get(name, 0), min(item.sought for item in like))
     if diagnosis.origin.hunt and diagnosis.exchanges.of and not (quick or _uplinks_were_sampled(diagnosis)):
-        links = diagnosis.origin.traffic.links
-        width = (
-            max(map(links.width, links.targets_of), default=1) if links else 1
-        )  # one flow cannot fill a wider one
-        losses["uplinks"] = max(losses.get("nics", 0), PATH_LOSS) + math.log(width)
+        losses["uplinks"] = max(losses.get("nics", 0), PATH_LOSS) + math.log(diagnosis.topology.widest_link)
     return (
         {}
         if diagnosis.origin.one_machine
@@ -74,6 +70,7 @@ def _notes(diagnosis: Diagnosis, quick: bool) -> Iterator[str]:
         if origin.hunt and networked and not (origin.host_memory or first.kind.nics or first.kind.gpus < 2):
             yield f"Only the NIC of GPU 0 was tested on {hostlist(first.kind.hosts)}. Name the `nics` to test each."
     if origin.hunt:
+        yield from (f"In `fabric.ibnetdiscover`, {gap}." for gap in diagnosis.topology.wiring.gaps)
         if not quick and _uplinks_were_sampled(diagnosis):
             yield "Static routes collided, or did not take every uplink, so a bad uplink can hide."
         if not quick and diagnosis.topology.levels and not origin.traffic.links:

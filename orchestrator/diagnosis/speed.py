@@ -53,7 +53,7 @@ def shortfall_evidence(speed: Sequence[Evidence], baselines: Baselines) -> Itera
         first, expected = like[0], expected_alone(like[0])
         kind = first.kind
         best = max(baselines.peers[key].rate, sorted(seen.rate for seen in like)[(len(like) - 1) * 9 // 10])
-        if not (expected.low and expected.floor and best < expected.floor):
+        if first.is_narrowed or not (expected.low and expected.floor and best < expected.floor):
             continue
         if first.trial.settings.loopback and kind in with_pairs:
             continue  # a loop may be slower by the node's design
@@ -80,7 +80,7 @@ def _rail(seen: Observation) -> Hashable:
 
 def _evidence(seen: Observation, baseline: Baseline, baselines: Baselines) -> Evidence:
     trial = seen.trial
-    test = (seen.cell.on_any_route, seen.is_large) if seen.samples else seen.cell
+    test = (seen.cell.on_any_route, seen.is_large, seen.is_narrowed) if seen.samples else seen.cell
     conclusive = baseline.source != "itself" and (bool(seen.samples) or _fills_its_links(seen))
     item = Evidence(seen, seen.components, test, math.log(seen.rate / baseline.busbw), baseline)
     item.conclusive, item.excuse = conclusive, baseline.slow_round
@@ -89,6 +89,9 @@ def _evidence(seen: Observation, baseline: Baseline, baselines: Baselines) -> Ev
         return item
     if seen.samples and not seen.is_large:
         item.excuse += baselines.peers[seen.peer_group].path_allowance(seen)
+    if seen.samples and seen.is_narrowed:  # it would hide a slow port
+        item.touched = tuple(part for part in seen.components if part.kind in ("port", "switch"))
+        item.components = tuple(part for part in seen.components if part not in item.touched)
     if len(trial.gpus) > 1 and not trial.settings.loopback:
         item.touched = (*gpus_of(trial), *(Component("board", host) for host in seen.hosts))
     # An adaptive ring has no path of its own.

@@ -19,15 +19,10 @@ def contradictions(speed: Sequence[Evidence]) -> list[Evidence]:
 
 
 def _is_too_fast(ring: Evidence) -> bool:
-    """Its flows together carried more than one of their links can."""
-    seen, links = ring.observation, ring.observation.origin.traffic.links
-    assert links
-    # Through host memory or a narrow PCIe slot, flows may be too slow to fill a link.
-    nic_rate = max(ring.baseline.busbw, nic_gbs(seen.kind.nic_gbps or math.inf))
-    return any(
-        flows * seen.rate > OVERFULL * links.width(link) * nic_rate
-        for link, flows in Counter(seen.links).items()
-    )
+    """Its flows together carried more than a link can. Through host memory, they may be too slow to fill one."""
+    seen = ring.observation
+    nic_rate = nic_gbs(seen.kind.nic_gbps or math.inf)
+    return max(Counter(seen.links).values()) * seen.rate > OVERFULL * seen.topology.widest_link * nic_rate
 
 
 def _colliding(speed: Sequence[Evidence]) -> list[Evidence]:

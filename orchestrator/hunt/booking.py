@@ -28,7 +28,7 @@ class Booking:
         self.flows: Counter[str] = Counter()  # leaving each leaf
         self.ring_planes: set[int] = set()
         self._topology = agenda.topology
-        self._gpus: set[tuple[str, int]] = set()
+        self._taken: set[Port] = set()  # their GPUs are in a trial
         self.links: set[Hashable] = set()  # that static flows take, by the tables or else most likely
         contested = (case for case in agenda.open_cases if case.standing == "contested")
         self._contested = Counter(case.suspect.bad[-1].observation.plane for case in contested)
@@ -40,22 +40,19 @@ class Booking:
         )
 
     def is_free(self, port: Port) -> bool:
-        topology = self._topology
-        return (port.host, topology.gpus_by_nic(topology.kinds[port.host])[port.nic]) not in self._gpus
+        return port not in self._taken
 
     def add(self, trial: Trial) -> None:
         self.trials.append(trial)
         self.hosts.update(trial.hosts)
-        self._gpus.update((host, gpu) for host in trial.hosts for gpu in trial.gpus)
+        gpus = self._topology.gpus_by_nic(self._topology.kinds[trial.hosts[0]])
+        self._taken.update(Port(host, nic) for nic in gpus if gpus[nic] in trial.gpus for host in trial.hosts)
 
     def add_node(self, trials: Sequence[Trial]) -> None:
         """A node under its own test is in no other, whose traffic would share its PCIe and its CPUs."""
         for trial in trials:
             self.add(trial)
-        host = trials[0].hosts[0]
-        self._gpus.update(
-            (host, gpu) for gpu in self._topology.gpus_by_nic(self._topology.kinds[host]).values()
-        )
+        self._taken.update(self._topology.ports_of(trials[0].hosts[0]))
 
     def gives_a_turn(self, item: Evidence, again: bool) -> bool:
         """Pairs that are slow together `again` may share a link that the map does not show, and take turns."""

@@ -13,7 +13,8 @@ from orchestrator.hunt.booking import Booking
 from orchestrator.topology import Component, Port
 from orchestrator.topology.components import OF_TABLES
 
-CANDIDATES = 24  # paths through a link that are weighed
+# Paths through a link that are weighed, and sources on each leaf.
+SURVEY_PATHS, PROBE_PATHS, SOURCES = 6, 96, 3
 SPINE_PAIRS = 4  # more than a few bad cables could slow
 MOST_TRIALS = 6  # of a link that is neither cleared nor a suspect
 CHECKS = 8  # rings that collide by the tables, where a cable's name will rest on them
@@ -32,7 +33,8 @@ class Cables:
         )
         self._static = [item for item in agenda.diagnosis.speed if item.observation.links]
         self._tried = Counter(link for seen in agenda.pairs for link in seen.links)
-        self._wanted = set(filter(self._wants, self._links.targets_of))
+        unsure = self._links.targets_of.keys() - agenda.coverage.cleared_at_once
+        self._wanted = set(filter(self._wants, unsure | agenda.unrefuted))
         self._in_question = agenda.suspect_links | {part for part in agenda.unrefuted if part.kind == "link"}
         self._ready = {
             (leaf, rail): [port for port in ports if agenda.is_unsuspected(port)]
@@ -43,7 +45,7 @@ class Cables:
 
     def _wants(self, link: Component) -> bool:
         agenda = self._agenda
-        if link in agenda.suspect_links or self._tried[link] >= MOST_TRIALS:
+        if link.kind != "link" or link in agenda.suspect_links or self._tried[link] >= MOST_TRIALS:
             return False
         if agenda.diagnosis.other_jobs_stay and self._topology.is_shared(link):
             return False
@@ -106,7 +108,7 @@ class Cables:
         # Another fault on the path would take the blame, or lend it.
         avoided = agenda.suspect_links - rivals
         pairs = (pair for pair in self._pairs_through(link) if avoided.isdisjoint(self._links.of_ring(pair)))
-        if pair := min(islice(pairs, CANDIDATES * 4), key=badness, default=None):
+        if pair := min(islice(pairs, PROBE_PATHS), key=badness, default=None):
             self._add(pair, "suspect cables")
 
     def _vouch(self, case: Case) -> None:
@@ -133,7 +135,7 @@ class Cables:
 
     def _best_for_survey(self, link: Component) -> Pair | None:
         best, most = None, 0
-        for pair in islice(self._pairs_through(link), CANDIDATES):
+        for pair in islice(self._pairs_through(link), SURVEY_PATHS):
             links = self._links.of_ring(pair)
             new = sum(map(self._wanted.__contains__, links)) if self._in_question.isdisjoint(links) else 0
             if new == len(links):
@@ -156,7 +158,7 @@ class Cables:
                 slot = topology.slot
                 sources = sorted(filter(booking.is_free, ports), key=lambda port: slot[port] != slot[target])
                 fitting = (source for source in sources if booking.fits(source, target, probing=True))
-                yield from ((source, target) for source in islice(fitting, SPINE_PAIRS))
+                yield from ((source, target) for source in islice(fitting, SOURCES))
 
     def _add(self, pair: Pair, purpose: str) -> None:
         if self._booking.fits(*pair, probing=True):

@@ -68,7 +68,9 @@ def find_partner(
         fitting = (
             other
             for other in ports
-            if accept(other) and booking.fits(port, other, booking.light_load(port, other))
+            if booking.is_free(other)
+            and accept(other)
+            and booking.fits(port, other, booking.light_load(port, other))
         )
         return list(islice(fitting, CANDIDATES))
 
@@ -87,7 +89,7 @@ def find_partner(
     if near and not far and not min(map(met, near)):
         return min(near, key=met)
     elsewhere = neighbours(port, agenda) if port in topology.leaf_of else ()
-    across = first(other for other in elsewhere if booking.may_cross(port, other))
+    across = first(other for other in elsewhere if booking.is_free(other) and booking.may_cross(port, other))
     may_loop = len(topology.kinds[port.host].hosts) < FEW_NODES and not topology.host_memory
     own = first(topology.ports_of(port.host)) if may_loop else []
     return min(chain(across, near, own) if far else chain(near, across, own), key=met, default=None)

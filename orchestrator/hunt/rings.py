@@ -144,7 +144,7 @@ class _Rings:
         links, rng = self._agenda.links, random.Random(str(ports[0].nic))
         for _ in range(MOST_DRAWS):
             order = self._interleaved(ports, rings_on, rng)
-            taken = links.of_ring(order) if links and self._topology.leaf_of.keys() >= set(ports) else []
+            taken = links.of_ring(order) if links else []
             if not taken or len(set(taken)) < len(taken):
                 break
         return order

@@ -29,6 +29,7 @@ class Trials:
     def __init__(self, agenda: Agenda, engine: EngineName) -> None:
         self._agenda, self._topology, self._engine = agenda, agenda.topology, engine
         self._resident = engine != "nccl-tests"  # a round costs little more than its transfers
+        self._pairs: dict[object, Trial] = {}  # those of a rail differ only in their hosts
         run = agenda.diagnosis.origin.run
         self._stated = run.setup.inventory.kinds_by_host if run else self._topology.kinds
         gauges = (
@@ -60,7 +61,9 @@ class Trials:
     def pair(self, ports: Sequence[Port], purpose: str, static: bool = False) -> Trial:
         """Many short samples, so that a flap shows. Two ports of one node make a loop through its NICs."""
         kind = self._topology.kinds[ports[0].host]
-        trial = self._network(ports, purpose, static, self._flap_rows(kind))
+        if (key := (kind, ports[0].nic, purpose, static)) not in self._pairs:
+            self._pairs[key] = self._network(ports, purpose, static, self._flap_rows(kind))
+        trial = replace(self._pairs[key], hosts=(ports[0].host, ports[1].host))
         if ports[0].host == ports[1].host:
             gpus = self._topology.gpus_by_nic(kind)
             nics = tuple(sorted((str(port.nic) for port in ports), key=gpus.__getitem__))

@@ -1,6 +1,6 @@
 """Static routes: the forwarding tables, followed over the cables."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -32,10 +32,9 @@ class Routes(dict[tuple[str, Port], tuple[SwitchPort, ...]]):
         self[key] = route = self._follow(*key)
         return route
 
-    def out_ports_to(self, target: Port) -> Callable[[str], int]:
-        """For the switches on its routes, which have been checked."""
-        tables, guid_of, lid = self._tables.out_ports, self._guid_of, self._adapters[target].far_lid
-        return lambda switch: tables[guid_of[switch]][lid]
+    def by_switch(self) -> dict[str, bytes]:
+        """The out port for each LID."""
+        return {switch: self._tables.out_ports.get(guid, b"") for switch, guid in self._guid_of.items()}
 
     def _follow(self, leaf: str, target: Port) -> tuple[SwitchPort, ...]:
         end, switch = self._adapters[target], leaf

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from statistics import median
 
 from orchestrator.config.fabric import Fabric
 from orchestrator.config.inventory import Inventory, Kind
@@ -151,6 +152,25 @@ class Topology:
                     name, sum(cables[top] for top in tops) or None, ports, len(ports) + others
                 )
         return bundles
+
+    @cached_property
+    def _link_rates(self) -> list[float]:
+        """For each tier, the usual rate of its uplinks as a multiple of the NICs'."""
+        by_tier = defaultdict(list)
+        for end in filter(self._climbs, self.peer):
+            by_tier[self.tier[end.switch]].append(self.wiring.cables[end].gbps)
+        nic = median([cable.gbps for cable in self.wiring.adapters.values()] or [0])
+        return [median(rates) / nic for rates in by_tier.values() if nic and median(rates)]
+
+    @cached_property
+    def narrowest_link(self) -> float:
+        """Below 1 where by design a link between switches is slower than a NIC."""
+        return min([1, *self._link_rates])
+
+    @cached_property
+    def widest_link(self) -> float:
+        """Above 1 where one NIC cannot fill such a link, as with split ports."""
+        return max([1, *self._link_rates])
 
     def _climbs(self, end: SwitchPort) -> bool:
         return self.tier[self.peer[end].switch] > self.tier[end.switch]

@@ -1,10 +1,8 @@
 """The cables between switches as components, and those that static traffic takes by the forwarding tables."""
 
-import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from statistics import median
 
 from orchestrator.topology.components import Component, Port
 from orchestrator.topology.graph import Topology
@@ -12,14 +10,22 @@ from orchestrator.topology.graph import Topology
 
 class Links:
     def __init__(self, topology: Topology) -> None:
+        assert topology.wiring.routes is not None
         self._topology = topology
         self.at = {near: Component("link", detail=(near, far)) for near, far in topology.peer.items()}
-        self._taken: dict[tuple[str, Port], list[Component]] = {}
+        self._tables = topology.wiring.routes.by_switch()
+        self._lid_of = {port: cable.far_lid for port, cable in topology.wiring.adapters.items()}
+        self._beyond: dict[str, dict[int, tuple[Component, str]]] = defaultdict(dict)
+        for near, far in topology.peer.items():
+            self._beyond[near.switch][near.port] = self.at[near], far.switch
 
-    def to(self, leaf: str, target: Port) -> list[Component]:
-        if (leaf, target) not in self._taken:
-            self._taken[leaf, target] = [self.at[out] for out in self._topology.route(leaf, target)]
-        return self._taken[leaf, target]
+    def to(self, switch: str, target: Port) -> list[Component]:
+        """The routes were checked when the tables were read."""
+        home, lid, links = self._topology.leaf_of[target], self._lid_of[target], []
+        while switch != home:
+            link, switch = self._beyond[switch][self._tables[switch][lid]]
+            links.append(link)
+        return links
 
     def loaded(self, leaf: str, target: Port) -> list[Component]:
         """The links, and the switches between them."""
@@ -30,16 +36,8 @@ class Links:
         """Each link once for every flow that takes it. Two ports make a pair, which in host memory goes one way."""
         leaf_of = self._topology.leaf_of
         targets = ports[1:] if self._topology.host_memory else [*ports[1:], ports[0]]
-        hops = zip(ports, targets, strict=False)
+        hops = (hop for hop in zip(ports, targets, strict=False) if hop[0] in leaf_of and hop[1] in leaf_of)
         return [link for source, target in hops for link in self.to(leaf_of[source], target)]
-
-    def width(self, link: Component) -> float:
-        """How many NICs at full rate it takes to fill it. Uplinks are often twice as fast as a split port."""
-        return max(1, self._topology.wiring.cables[link.ends[0]].gbps / self._nic_gbps)
-
-    @cached_property
-    def _nic_gbps(self) -> float:
-        return median(cable.gbps for cable in self._topology.wiring.adapters.values()) or math.inf
 
     def routes_through(self, link: Component, target: Port) -> Iterator[str]:
         """The leaves whose traffic to `target` takes this link."""
@@ -50,18 +48,15 @@ class Links:
     @cached_property
     def targets_of(self) -> dict[Component, list[Port]]:
         """The destinations whose traffic takes each link. A trial keeps to a rail, so some links have none."""
-        topology, routes = self._topology, self._topology.wiring.routes
-        assert routes is not None
-        targets: dict[tuple[str, int], list[Port]] = defaultdict(list)
-        beyond = {(near.switch, near.port): far.switch for near, far in topology.peer.items()}
+        topology, tables = self._topology, self._tables
+        targets: dict[str, dict[int, list[Port]]] = {switch: defaultdict(list) for switch in self._beyond}
         for rail, ports in topology.rails.items():
             for target in filter(topology.leaf_of.__contains__, ports):
-                out_port = routes.out_ports_to(target)
-                passed = {topology.leaf_of[target]}
+                lid, passed = self._lid_of[target], {topology.leaf_of[target]}
                 for switch in topology.leaves_on[rail]:
                     while switch not in passed:
                         passed.add(switch)
-                        out = switch, out_port(switch)
-                        targets[out].append(target)
-                        switch = beyond[out]
-        return {link: targets[near] for near, link in self.at.items() if near in targets}
+                        out = tables[switch][lid]
+                        targets[switch][out].append(target)
+                        switch = self._beyond[switch][out][1]
+        return {link: own for near, link in self.at.items() if (own := targets[near.switch].get(near.port))}

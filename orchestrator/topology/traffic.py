@@ -138,7 +138,9 @@ class Traffic:
     def _load(self, trial: Trial, own: Counter[str], total: Counter[str]) -> Load:
         topology = self.topology
         uplinks = {leaf: topology.bundles[leaf].uplinks for leaf in own}
-        share = min([1.0, *(count / total[leaf] for leaf, count in uplinks.items() if count)])
+        most = topology.narrowest_link if own and not self.is_adaptive(trial) else 1.0
+        shares = (topology.narrowest_link * count / total[leaf] for leaf, count in uplinks.items() if count)
+        share = min([most, *shares])
         unmapped = len(trial.hosts) > 1 and not (topology.switches and trial.hosts[0] in topology.kinds)
         if trial.collective in RINGS:
             contended = trial.settings.adaptive_routing is False and (bool(own) or unmapped)

@@ -1,7 +1,10 @@
 """Hunts with forwarding tables, which name the cable or the spine."""
 
+import gzip
+import re
 from collections import Counter
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -174,3 +177,31 @@ def test_a_hunt_cut_short_names_the_cables_that_it_has_not_measured():
     results = rehearse(inventory).results
     verdict = verdict_of(hunt_of(inventory, [each for each in results if round_of(each.trial.id) <= 2]))
     assert any(doubt.startswith("Not shown to be good") and "spine-0" in doubt for doubt in verdict.doubts)
+
+
+def with_slower_uplinks(tmp_path, faults):
+    """The file says that links between switches run at half the NICs' rate, and they do."""
+    spines = [{"cause": "slow-switch", "switch": f"spine-0-{n}", "share": 0.5} for n in range(2)]
+    truth = fat_tree(**TWO_TIERS, faults=[*spines, *faults])
+    lines = gzip.decompress(Path(truth.fabric.ibnetdiscover).read_bytes()).decode().splitlines(keepends=True)
+    path = tmp_path / "ibnetdiscover.txt"
+    path.write_text(
+        "".join(line.replace("NDR", "HDR") if re.match(r'\[\d+\]\s+"S-', line) else line for line in lines)
+    )
+    known = truth.changed(fabric=truth.fabric.model_copy(update={"ibnetdiscover": str(path)}))
+    return rehearse(truth, known=known)
+
+
+@pytest.mark.parametrize(
+    "faults",
+    [
+        [],
+        [bad_cable(TWO_TIERS, share=0.25)],
+        [{"cause": "slow-link", "host": host(6), "nic": "mlx5_1", "share": 0.7}],
+    ],
+    ids=["healthy", "a cable", "a NIC that is still faster than an uplink"],
+)
+def test_uplinks_that_are_slower_than_the_nics_by_design_are_no_fault_and_hide_none(tmp_path, faults):
+    hunted = with_slower_uplinks(tmp_path, faults)
+    assert hunted.named == set(map(place, faults))
+    assert not hunted.verdict.doubts
