@@ -167,7 +167,8 @@ def _exports(before: set[str], after: list[str]) -> tuple[str, ...]:
 def _missing(named: str | None, where: str) -> str:
     if named:
         return (
-            f"launcher.mpirun: no program {named!r} on {where}. Give its path, or load it in `launcher.setup`"
+            f"launcher.mpirun: no program {named!r} on {where}, or it lacks its run bit. "
+            "Give its path, or load it in `launcher.setup`"
         )
     return (
         f"no mpirun on {where}. Load the cluster's MPI in `launcher.setup`, or name it in `launcher.mpirun`. "

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from orchestrator.config.inventory import Inventory
 from orchestrator.config.launcher import Mpirun
-from orchestrator.errors import InputError
+from orchestrator.errors import InputError, Stopped
 from orchestrator.launchers.base import Launch, Process, Replies, bash_script
 from orchestrator.launchers.ssh.fanout import Fanout
 from orchestrator.launchers.ssh.head import Head, connect
@@ -22,7 +22,8 @@ from orchestrator.launchers.supervised import LOADER, SupervisedLauncher
 from orchestrator.model import Step
 
 LOG_TAIL = 2**20
-# Written by supervise.sh.
+# Both are written by the script around mpirun.
+_NO_ROOM = re.compile(r"^busbw: cannot write to (.*)", re.MULTILINE)
 _SSH_FAILED = re.compile(r"busbw: ssh (\S+): (.*)")
 
 
@@ -41,7 +42,7 @@ class MpirunLauncher(SupervisedLauncher):
         steps = super().run(launches, timeout_s)
         for launch in launches:
             if steps[launch.id].exit_code:
-                _refuse_bad_logins(_tail(launch.log), self.where)
+                _require_sound_set_up(_tail(launch.log), self.where)
         return steps
 
     def script(self, launch: Launch, timeout_s: float) -> str:
@@ -92,7 +93,7 @@ class MpirunLauncher(SupervisedLauncher):
 
 
 class _Watched:
-    """A `Process` whose failure to log in to a node is an error of the set-up, not a result."""
+    """A `Process` whose failure is no result if the set-up caused it."""
 
     def __init__(self, process: Process, log: Path, where: str) -> None:
         self._process = process
@@ -102,7 +103,7 @@ class _Watched:
 
     def poll(self) -> int | None:
         if code := self._process.poll():
-            _refuse_bad_logins(_tail(self._log), self._where)
+            _require_sound_set_up(_tail(self._log), self._where)
         return code
 
 
@@ -112,7 +113,12 @@ def _tail(log: Path) -> str:
         return file.read().decode(errors="replace")
 
 
-def _refuse_bad_logins(said: str, where: str) -> None:
+def _require_sound_set_up(said: str, where: str) -> None:
+    if folder := _NO_ROOM.search(said):
+        raise Stopped(
+            f"mpirun's temporary folder {folder[1]} on {where} is full or cannot be written to. "
+            "Make room there, or export another TMPDIR in `launcher.setup`"
+        )
     for host, message in _SSH_FAILED.findall(said):
         if advice := way_out(message, host, where):
             raise InputError(f"mpirun cannot log in to {host}: {advice}")

@@ -89,11 +89,13 @@ class SupervisedLauncher(ProcessLauncher):
         )
 
     def _opening(self) -> list[str]:
+        no_room = '{ echo "busbw: cannot write to ${TMPDIR:-/tmp}"; exit 1; }'  # mpirun would blame the nodes
         return [
             *mpi.setup_lines(self._section.setup),
             mpi.LEAVE_SCHEDULER,
-            "scratch=$(mktemp -d) || exit",
+            f"scratch=$(mktemp -d) || {no_room}",
             """trap 'rm -rf "$scratch"' EXIT""",
+            f'head -c 64K /dev/zero >"$scratch/room" || {no_room}',
             "ssh=$(type -P ssh)",
         ]
 

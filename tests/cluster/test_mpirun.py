@@ -270,6 +270,16 @@ def test_an_unknown_node_is_a_mistake_of_the_set_up_and_no_result(driver, mpi):
     assert "host key is unknown" in answer["message"] and "`ssh stranger`" in answer["message"]
 
 
+def test_a_full_temporary_folder_on_the_head_is_no_result(driver, lab):
+    fill = "mkdir $0 && mount -t tmpfs -o size=4k small $0 && head -c 4K /dev/zero >$0/filler"
+    lab.on("node01", "sh", "-c", fill, "/run/node/full").check_returncode()
+    driver = driver("node01", launcher={"setup": "export TMPDIR=/run/node/full"})
+
+    answer = driver.run(driver.launch("t", PAIR, "true"))
+
+    assert answer["raised"] == "Stopped" and "/run/node/full on node01 is full" in answer["message"]
+
+
 @pytest.mark.parametrize(("head", "signal"), [("node01", "INT"), ("node01", "KILL"), (None, "KILL")])
 def test_ctrl_c_or_kill_9_leaves_no_rank(driver, lab, head, signal):
     driver = driver(head, "mpich" if signal == "KILL" and head else "system")
