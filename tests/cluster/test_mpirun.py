@@ -59,6 +59,10 @@ Host changed lax
   UserKnownHostsFile {keys}/changed_hosts
 Host lax
   StrictHostKeyChecking no
+Host newcomer
+  HostName node02
+  StrictHostKeyChecking accept-new
+  UserKnownHostsFile /dev/null
 Host revoked
   UserKnownHostsFile {keys}/revoked_hosts
 Host stranger
@@ -228,10 +232,35 @@ def test_more_nodes_than_a_jump_host_takes_logins_all_answer_and_leave_no_connec
     wait_until(lambda: not lab.pids("^ssh[: ]"), timeout=10)
 
 
-def test_a_host_key_that_has_changed_or_is_revoked_is_refused(driver):
-    replies = driver().shell(["changed", "lax", "revoked"])
+def test_a_jump_host_that_goes_away_is_not_held_against_the_nodes_behind_it(driver, lab):
+    driver = driver()
+    call = driver.start("shell", hosts=["via-2"], script=f"exec sleep {driver.seconds}", timeout_s=60)
+    wait_until(driver.sleepers)
 
-    assert replies["output"] == {}
+    reject = "add table inet t; add chain inet t i { type filter hook input priority 0; }; "
+    lab.on("node01", "/usr/sbin/nft", f"{reject}add rule inet t i tcp dport 2224 reject").check_returncode()
+    try:
+        lab.run("kill", *lab.pids("^ssh: .*/jump")).check_returncode()
+        answer = driver.answer(call)
+    finally:
+        lab.on("node01", "/usr/sbin/nft", "flush", "ruleset").check_returncode()
+
+    assert answer["raised"] == "Stopped" and "cannot log in to bastion" in answer["message"]
+
+
+def test_plain_logins_to_nodes_need_no_ssh_but_for_its_settings(driver, tmp_path):
+    (tmp_path / "ssh").write_text('#!/bin/sh\n[ "$1" = -G ] && exec /usr/bin/ssh "$@"\n')
+    (tmp_path / "ssh").chmod(0o755)
+
+    replies = driver(environ={"PATH": f"{tmp_path}:/usr/bin"}).shell(PAIR)
+
+    assert replies["output"] == {host: f"{host}\n" for host in PAIR}
+
+
+def test_a_host_key_that_has_changed_or_is_revoked_is_refused_whatever_new_keys_are_accepted(driver):
+    replies = driver().shell(["changed", "lax", "revoked", "newcomer"])
+
+    assert replies["output"] == {"newcomer": "node02\n"}
     assert "`ssh-keygen -R 'other.lab'`" in replies["failures"]["changed"]
     assert "has changed" in replies["failures"]["lax"]
     assert replies["failures"]["revoked"] == "the host key is revoked"
@@ -280,19 +309,20 @@ def test_a_full_temporary_folder_on_the_head_is_no_result(driver, lab):
     assert answer["raised"] == "Stopped" and "/run/node/full on node01 is full" in answer["message"]
 
 
-@pytest.mark.parametrize(("head", "signal"), [("node01", "INT"), ("node01", "KILL"), (None, "KILL")])
+@pytest.mark.parametrize(("head", "signal"), [("node01", "INT"), ("guarded", "KILL"), (None, "KILL")])
 def test_ctrl_c_or_kill_9_leaves_no_rank(driver, lab, head, signal):
     driver = driver(head, "mpich" if signal == "KILL" and head else "system")
-    call = hanging(driver)
+    with logged_in_by_hand(lab):  # which outlives busbw
+        call = hanging(driver)
 
-    lab.run("kill", f"-{signal}", driver.pid()).check_returncode()
+        lab.run("kill", f"-{signal}", driver.pid()).check_returncode()
 
-    if signal == "INT":
-        assert driver.answer(call)["raised"] == "KeyboardInterrupt"
-        assert driver.sleepers() == []
-    else:
-        call.communicate()
-        wait_until(lambda: not driver.sleepers(), timeout=20)
+        if signal == "INT":
+            assert driver.answer(call)["raised"] == "KeyboardInterrupt"
+            assert driver.sleepers() == []
+        else:
+            call.communicate()
+            wait_until(lambda: not driver.sleepers(), timeout=20)
 
 
 def test_a_dropped_connection_stops_the_run_and_its_ranks(driver, lab):
@@ -318,15 +348,16 @@ def test_what_follows_a_stall_of_the_connection_is_not_believed(driver, lab):
 
 
 def test_when_the_laptop_goes_silent_both_sides_give_up(driver, lab):
-    driver = driver("node01", "mpich", silence_s=4)
-    call = hanging(driver)
+    driver = driver("guarded", "mpich", silence_s=4)
+    with logged_in_by_hand(lab):
+        call = hanging(driver)
 
-    lab.run("ip", "route", "add", "blackhole", "10.77.0.1").check_returncode()
-    try:
-        assert driver.answer(call)["raised"] == "Stopped"
-        wait_until(lambda: not driver.sleepers(), timeout=20)
-    finally:
-        lab.run("ip", "route", "del", "blackhole", "10.77.0.1")
+        lab.run("ip", "route", "add", "blackhole", "10.77.0.1").check_returncode()
+        try:
+            assert driver.answer(call)["raised"] == "Stopped"
+            wait_until(lambda: not driver.sleepers(), timeout=20)
+        finally:
+            lab.run("ip", "route", "del", "blackhole", "10.77.0.1")
 
 
 def test_a_node_cut_off_in_mid_launch_is_named_and_its_partner_is_cleared(driver, lab):

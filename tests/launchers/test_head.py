@@ -3,8 +3,11 @@
 import contextlib
 import errno
 import random
+import subprocess
 import time
+from importlib.resources import files
 from pathlib import Path
+from subprocess import PIPE
 
 import pytest
 
@@ -86,6 +89,20 @@ def test_jobs_that_end_with_the_relay_have_no_result(head, tmp_path):
     with pytest.raises(Stopped, match="lost the SSH connection to login1"):
         job.reap(time.monotonic())
     wait_until(lambda: is_gone(pid))
+
+
+def test_the_relay_gives_a_silent_laptop_up_even_when_its_output_is_not_taken(tmp_path):
+    relay = files("orchestrator.launchers.ssh").joinpath("relay.sh").read_text()
+    command = f"sh -c 'echo $$ >{tmp_path}/pid; exec yes'"
+
+    with subprocess.Popen(
+        ["bash", "-c", f"silence_s=1\n{relay}"], stdin=PIPE, stdout=PIPE, bufsize=0
+    ) as bash:
+        bash.stdin.write(f"start 0 {len(command)}\n{command}".encode())
+        pid = wait_until(lambda: (tmp_path / "pid").exists() and (tmp_path / "pid").read_text()).strip()
+
+        wait_until(lambda: is_gone(pid))
+        assert b"0 exit" not in bash.stdout.readall()
 
 
 def test_a_full_disk_is_not_taken_for_a_lost_connection(head):
