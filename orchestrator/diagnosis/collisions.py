@@ -23,6 +23,10 @@ def mark_collisions(pairs: Sequence[Evidence]) -> None:
     for item in slow:
         for leaf in item.observation.flows:
             slow_on.setdefault(leaf, []).append(item)
+    # A pod has so many flows that two may well be slow for other reasons, unless its uplinks are full.
+    topology = slow[0].observation.topology
+    full = {name for name in slow_on if crowd[name] > (topology.bundles[name].uplinks or math.inf)}
+    tight = full | (slow_on.keys() & topology.switches.keys())
     for in_plane in grouped(slow, lambda item: item.observation.plane).values():
         _mark_contested(in_plane)
     for item in slow:
@@ -30,7 +34,9 @@ def mark_collisions(pairs: Sequence[Evidence]) -> None:
         if item.observation.links:  # the tables keep it apart from the others, unless they are stale
             item.contested = _share(item) < HALF and any(_as_slow(item, slow_on[leaf]) > 1 for leaf in leaves)
         else:
-            item.collided = any(_fills_a_link(item, slow_on[leaf], crowd[leaf]) for leaf in leaves)
+            item.collided = any(
+                _fills_a_link(item, slow_on[leaf], crowd[leaf]) for leaf in leaves if leaf in tight
+            )
     for item in slow:
         item.excuse = -item.level if item.collided else item.excuse
 

@@ -14,7 +14,7 @@ from orchestrator.diagnosis.contrasts import Contrast, Contrasts, routing_cause
 from orchestrator.diagnosis.coverage import Coverage
 from orchestrator.diagnosis.evidence import Evidence
 from orchestrator.diagnosis.facts import Facts
-from orchestrator.diagnosis.hidden_switch import behind_a_switch
+from orchestrator.diagnosis.hidden_switch import behind_a_spine, behind_a_switch
 from orchestrator.diagnosis.inference import LINKS, Inference, Suspect, could_cause
 from orchestrator.diagnosis.observations import Observation
 from orchestrator.diagnosis.speed import shortfall_evidence, speed_evidence
@@ -216,7 +216,10 @@ class Diagnosis:
         slow = [case for case in self.cases if case.symptom == "slow" and not case.is_acs]
         sampled = [case.suspect for case in slow if case.suspect.first.samples]
         case_of = {case.suspect: case for case in slow}
-        groups = [[case_of[each] for each in group] for group in behind_a_switch(sampled, self.topology)]
+        ends = self.loose_ends("slow") if any(each.first.crosses for each in sampled) else ()
+        on_routes = [item for item, parts in ends if any(part.kind == "route" for part in parts)]
+        hidden = [*behind_a_switch(sampled, self.topology), behind_a_spine(sampled, on_routes, self.topology)]
+        groups = [[case_of[each] for each in group] for group in hidden]
         for case in (case for group in groups for case in group):
             case.standing = "hidden switch"
         return list(filter(None, groups))

@@ -1,16 +1,18 @@
-"""Slow ports that a switch would explain, if the map lacks it or has them on the wrong leaf."""
+"""Slow ports or routes that one switch would explain, if the map lacks it, or no table tells who takes it."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from statistics import median
 
 from orchestrator.diagnosis.blame import outsiders
 from orchestrator.diagnosis.collisions import ALIKE
+from orchestrator.diagnosis.evidence import Evidence
 from orchestrator.diagnosis.inference import Suspect
 from orchestrator.diagnosis.observations import grouped
 from orchestrator.topology import Port, Topology
 
 ROW = 3  # slow ports on neighbouring nodes
 LONG_ROW = 8  # neighbours in slow pairs; four faulty NICs hardly sit so close
+MANY_LEAVES = 6  # it would take three bad uplinks of one depth
 MANY_HOSTS = 6  # slow alike on one rail, wherever the inventory lists them
 
 
@@ -30,6 +32,26 @@ def behind_a_switch(suspects: Sequence[Suspect], topology: Topology) -> Iterator
         mapped = (each for port, each in of_port.items() if port in topology.leaf_of and port.nic in rails)
         if strays := [each for each in mapped if abs(each.depth - switch.depth) < ALIKE / 2]:
             yield strays
+
+
+def behind_a_spine(
+    suspects: Sequence[Suspect], loose_ends: Sequence[Evidence], topology: Topology
+) -> list[Suspect]:
+    """Unknown routes that are slow alike on most leaves of their pods. Many still wait for their turn."""
+    routes = [each for each in suspects if each.component.kind in ("route", "path") and each.first.crosses]
+    if not routes or routes[0].first.origin.traffic.links:
+        return []
+    depth = median(each.depth for each in routes)
+    slow = [*loose_ends, *(item for each in routes for item in each.bad)]
+    alike = [item.observation for item in slow if abs(item.level + item.excuse - depth) < ALIKE / 2]
+    apart: set[str] = set()  # the leaves of pairs that have none in common, as one bad uplink's would
+    for seen in alike:
+        leaves = topology.switches.keys() & seen.flows.keys()
+        apart.update(leaves if apart.isdisjoint(leaves) else ())
+    pods = grouped(topology.switches, topology.levels[0].get if topology.levels else bool).values()
+    if len(apart) < MANY_LEAVES or all(2 * len(apart.intersection(pod)) < len(pod) for pod in pods):
+        return []
+    return [each for each in routes if abs(each.depth - depth) < ALIKE / 2]
 
 
 def _long_rows(suspects: Iterable[Suspect], topology: Topology) -> list[list[Port]]:

@@ -298,6 +298,12 @@ def _open_question(case: Case, diagnosis: Diagnosis) -> Verdict:
 def of_a_hidden_switch(cases: Sequence[Case]) -> Verdict:
     ports = [part.port for case in cases for part in case.contenders if part.kind == "port"]
     share = math.exp(median(case.suspect.depth for case in cases))
+    if not cases[0].port:
+        doubt = (
+            f"Some static routes of many leaves give {share:.0%} of the peers' rate. That points to a spine or a "
+            f"core, so no leaf is blamed. {see(case.suspect.bad[0] for case in cases)} Add `fabric.routes` to name it."
+        )
+        return Verdict(doubts=(doubt,))
     doubt = (
         f"{ports_text(ports)}: {share:.0%} of the peers' rate. Ports that are slow alike point to a switch, so no "
         "node is blamed. Add `fabric.leaves`, or check it against the cables."

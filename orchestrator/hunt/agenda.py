@@ -39,10 +39,11 @@ class Agenda:
             return False
         if case.standing == "proved":
             return kind in ("gpu", "board") and bool(suspect.rivals) and len(suspect.rounds) < MOST_ROUNDS
+        # With tables, a trial that was slow beside another says little, and does not use up its tries.
+        tries = len({item.round for item in suspect.bad if not (item.contested and item.observation.links)})
         if case.standing == "contested":
-            return len(suspect.rounds) < MOST_ROUNDS
-        telling = {item.round for item in suspect.bad if not (item.contested and item.observation.links)}
-        if len(suspect.rounds) >= MOST_ROUNDS or (len(telling) >= SURE_ROUNDS and suspect.odds > SURE_ODDS):
+            return tries < MOST_ROUNDS
+        if tries >= (SURE_ROUNDS if suspect.odds > SURE_ODDS else MOST_ROUNDS):
             return False
         later = self.diagnosis.inference[case.symptom].bearing_on(case.component, suspect.bad[-1].test)
         return len({item.round for item in later if item.round > suspect.rounds[-1]}) < RECOVERED_ROUNDS

@@ -205,3 +205,10 @@ def test_uplinks_that_are_slower_than_the_nics_by_design_are_no_fault_and_hide_n
     hunted = with_slower_uplinks(tmp_path, faults)
     assert hunted.named == set(map(place, faults))
     assert not hunted.verdict.doubts
+
+
+def test_without_tables_a_slow_spine_is_not_laid_on_its_leaves():
+    fault = {"cause": "slow-switch", "switch": "spine-0-1", "share": 0.6}
+    verdict = rehearse(fat_tree(nodes=32, nics=2, per_leaf=8, spines=4, tables=False, faults=[fault])).verdict
+    assert verdict.status == "inconclusive"
+    assert any("points to a spine" in doubt for doubt in verdict.doubts)
