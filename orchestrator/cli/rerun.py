@@ -1,5 +1,6 @@
 """`busbw rerun`."""
 
+import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -28,7 +29,7 @@ def rerun(
     ] = False,
 ) -> None:
     """Run some trials again, all at once, and print their rates then and now. Exits 3 if one gave none."""
-    from orchestrator.config.hostlist import expand
+    from orchestrator.config.hostlist import expand, fold
     from orchestrator.runner import consent
     from orchestrator.runner.again import Rerun
     from orchestrator.store import Run
@@ -44,6 +45,20 @@ def rerun(
         opening = f"You did not start {folder} here, or it has changed. This would run, under your account:"
         print(opening, *consent.what_would_run(run), sep="\n", file=sys.stderr)
         raise InputError("nothing was run. If you trust all of this, add --yes")
+    itself = [
+        sys.executable,
+        "-P",
+        "-m",
+        "orchestrator",
+        "rerun",
+        str(run.path),
+        fold(names),
+        f"--out={logs}",
+        "--yes",
+    ]
+    if command := again.in_allocation(itself):
+        print(f"asking Slurm for {fold(again.inventory.hosts)}", file=sys.stderr, flush=True)
+        os.execvp(command[0], command)
     now = again.measure(logs)
     _print_rates(before, now)
     print(f"logs: {logs}", file=sys.stderr)

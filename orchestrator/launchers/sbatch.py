@@ -85,15 +85,21 @@ def repeat_script(inventory: Inventory, launch: Launch, timeout_s: float) -> str
     """One trial as a step: of the user's allocation, or else of a new one like the run's."""
     slurm = srun.slurm_section(inventory)
     options = srun.step_options(launch, inventory, container=None)
-    minutes = int(timeout_s // 60) + (IMAGE_IMPORT_MINUTES if slurm.container else 2)
-    own = srun.words_of(each for each in slurm.directives if not _NOT_FOR_A_REPEAT.match(each))
-    salloc = ["salloc", "--quiet", *_allocation(inventory, launch.hosts), *own, f"--time={minutes}"]
+    *_, limit = salloc = salloc_command(inventory, launch.hosts, timeout_s)
     return bash_script(
         f'[[ -n ${{SLURM_JOB_ID:-}} ]] || exec {shlex.join(salloc)} bash "$0"',
         *slurm.setup,
         ["unset", *srun.INHERITED],
-        *srun.shell_lines(launch, ["srun", f"--time={minutes}", *options]),
+        *srun.shell_lines(launch, ["srun", limit, *options]),
     )
+
+
+def salloc_command(inventory: Inventory, hosts: Sequence[str], timeout_s: float) -> list[str]:
+    """Takes these nodes for one round, as the run's job did. Its last word is the time limit."""
+    slurm = srun.slurm_section(inventory)
+    minutes = int(timeout_s // 60) + (IMAGE_IMPORT_MINUTES if slurm.container else 2)
+    own = srun.words_of(each for each in slurm.directives if not _NOT_FOR_A_REPEAT.match(each))
+    return ["salloc", "--quiet", *_allocation(inventory, hosts), *own, f"--time={minutes}"]
 
 
 def _allocation(inventory: Inventory, hosts: Sequence[str]) -> list[str]:

@@ -8,16 +8,19 @@ from datetime import datetime
 from pathlib import Path
 
 from orchestrator.analysis.measurements import of_results
-from orchestrator.config.hostlist import fold
 from orchestrator.diagnosis import Observation, observe
 from orchestrator.engines.choice import engine_for
 from orchestrator.errors import InputError
-from orchestrator.launchers import launcher_for, slurm_client
+from orchestrator.launchers import launcher_for, slurm_client, slurm_site
+from orchestrator.launchers.base import bash_script
+from orchestrator.launchers.sbatch import salloc_command
+from orchestrator.launchers.srun import slurm_section
 from orchestrator.model import Round, Step, round_of
 from orchestrator.report import origin_of
-from orchestrator.results import read_round
-from orchestrator.runner import job
+from orchestrator.results import Result, read_round
+from orchestrator.runner import job, progress
 from orchestrator.runner.interruptions import Interruptions
+from orchestrator.runner.loop import run_round
 from orchestrator.store import Run
 from orchestrator.wording import by_reason, hostlist
 
@@ -30,7 +33,7 @@ class Rerun:
         self._origin = origin_of(run)
 
     def before(self) -> list[Observation]:
-        return self._observe(self._run, self._steps)
+        return self._observe(read_round(self._run, self.round, self._steps))
 
     def new_folder(self, out: Path | None) -> Path:
         folder = out or self._run.path / "reruns" / f"{datetime.now():%Y%m%d-%H%M%S}-{os.getpid()}"
@@ -40,36 +43,34 @@ class Rerun:
             raise InputError(f"{folder} is not empty, and is never overwritten. Choose another --out")
         return folder.absolute()
 
+    def in_allocation(self, command: Sequence[str]) -> list[str] | None:
+        """`command` under salloc, where the trials need that: jobs of their own would not start together."""
+        if self.inventory.launcher.kind != "slurm":
+            return None
+        if missing := job.unavailable(self.inventory):
+            raise InputError(f"these trials cannot run without {by_reason(missing)}")
+        if slurm_client.current_allocation():
+            return None
+        inventory = slurm_site.resolved(self.inventory, slurm_client.settings())
+        script = bash_script(*slurm_section(inventory).setup, ["exec", *command])
+        return [*salloc_command(inventory, inventory.hosts, self.round.timeout_s), "bash", "-c", script]
+
     def measure(self, folder: Path) -> list[Observation]:
-        if self.inventory.launcher.kind == "slurm":
-            self._require_nodes()
         logs = Run(folder)  # without a run.json, so that nothing takes it for an unfinished run
         logs.setup = setup = self._run.setup
-        logs.begin(self.round)
+        folder.mkdir(parents=True, exist_ok=True)
         with contextlib.ExitStack() as cleanup:
             interruptions = cleanup.enter_context(Interruptions(logs.cancel_file).listening())
             if Path(setup.workdir).is_dir():
                 cleanup.enter_context(contextlib.chdir(setup.workdir))
-            # A simulated fabric needs all its nodes, or their cables would not be there.
-            launcher = launcher_for(self._run.inventory if self.inventory.simulated else self.inventory)
-            cleanup.callback(launcher.close)
-            launcher.checkpoint = interruptions.checkpoint
+            launcher = cleanup.enter_context(contextlib.closing(launcher_for(self.inventory)))
+            launcher.checkpoint, launcher.say = interruptions.checkpoint, progress.say
             launcher.prepare()
-            steps = cleanup.enter_context(contextlib.closing(engine_for(logs, launcher))).run(self.round)
-        for trial in self.round.trials:
-            logs.log_file(trial.id).touch()
-        return self._observe(logs, steps)
+            engine = cleanup.enter_context(contextlib.closing(engine_for(logs, launcher)))
+            return self._observe(run_round(logs, launcher, engine, self.round))
 
-    def _require_nodes(self) -> None:
-        if missing := job.unavailable(self.inventory):
-            raise InputError(f"these trials need {by_reason(missing)}. Run them when all can be had")
-        if not slurm_client.current_allocation():
-            raise InputError(
-                f"these trials start together, so first take {fold(self.inventory.hosts)} with salloc"
-            )
-
-    def _observe(self, logs: Run, steps: dict[str, Step]) -> list[Observation]:
-        return observe(of_results(self._origin, read_round(logs, self.round, steps)))
+    def _observe(self, results: Sequence[Result]) -> list[Observation]:
+        return observe(of_results(self._origin, results))
 
 
 def _chosen(run: Run, names: Sequence[str]) -> tuple[Round, dict[str, Step]]:

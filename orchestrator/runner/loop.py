@@ -95,7 +95,7 @@ def _run_rounds(run: Run, launcher: Launcher, results: list[Result]) -> None:
             launcher.checkpoint()
             run.update(rounds_planned=upcoming.rounds_planned, seconds_left=upcoming.seconds_left)
             progress.announce(upcoming)
-            fresh = _run_round(run, launcher, engine, upcoming.round)
+            fresh = run_round(run, launcher, engine, upcoming.round)
             progress.mention_failures(fresh)
             results += fresh
             gc.freeze()  # results stay to the end, and the collector would walk them again and again
@@ -105,7 +105,7 @@ def _run_rounds(run: Run, launcher: Launcher, results: list[Result]) -> None:
     run.update(finished=True, rounds_run=run.rounds_done, seconds_left=None)
 
 
-def _run_round(run: Run, launcher: Launcher, engine: Engine, round_: Round) -> list[Result]:
+def run_round(run: Run, launcher: Launcher, engine: Engine, round_: Round) -> list[Result]:
     steps = _started_steps(run, launcher, engine, round_)
     Disk(run).require_room()
     launcher.checkpoint()

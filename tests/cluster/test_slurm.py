@@ -57,6 +57,12 @@ def test_every_setting_reaches_every_rank_in_one_job(lab, tmp_path):
     again = lab.run("bash", Run(out).script_file(results[-1].trial.id))
     (tmp_path / "again.log").write_text(again.stdout)
     assert read_log(tmp_path / "again.log").runs[0].hosts == results[-1].log.runs[0].hosts
+
+    together = lab.busbw("rerun", out, "r1t[1-2]")
+    assert together.returncode == 0, together.stdout + together.stderr
+    assert together.stderr.count("asking Slurm") == 1
+    logs = [log.read_text() for log in out.glob("reruns/*/rounds/0001/*.log")]
+    assert [text.count("FAKE_MODULE set by environment to loaded") for text in logs] == [2, 2]
     wait_until(lambda: not lab.jobs())
 
 
