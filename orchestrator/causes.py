@@ -273,6 +273,12 @@ DIAGNOSED = {
         "Compare `nvidia-smi nvlink -s` and the PCIe link widths with a healthy node's. "
         "Reset the GPU; if that fails, reseat or replace it.",
     ),
+    "slow-nvswitch": Cause(
+        "fabric",
+        "is slow over NVLink as a whole",
+        "Leave the nodes in service. Check the domain's NVSwitch trays and its fabric manager, "
+        "and compare `nvidia-smi nvlink -s` with a healthy domain's.",
+    ),
     "slow-node": Cause(
         "host",
         "is slow inside the node",

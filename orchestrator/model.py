@@ -53,13 +53,14 @@ class Settings:
     nics: tuple[str, ...] = ()  # the only NICs that may be used; empty for all of the node's
     loopback: bool = False  # GPUs of one node talk through its NICs
     env: tuple[tuple[str, str], ...] = ()
+    mnnvl: bool | None = None  # NVLink between nodes. Only True allows it
 
     def labels(self) -> dict[str, str]:
         """The switches that are set, as users write them."""
         switches = {
             "gdr": self.gdr, "nvlink": self.nvlink, "algo": self.algo, "proto": self.proto,
             "channels": self.channels, "adaptive_routing": self.adaptive_routing,
-            "nics": ",".join(self.nics) or None, "loopback": self.loopback or None,
+            "nics": ",".join(self.nics) or None, "loopback": self.loopback or None, "mnnvl": self.mnnvl or None,
         }  # fmt: skip
         words = {
             name: ("on" if value else "off") if isinstance(value, bool) else str(value)
@@ -164,6 +165,7 @@ class Finding:
     leaf: str | None = None
     switch: str | None = None  # a spine or a core
     cable: tuple[str, str] | None = None  # its ends, each as switch:port
+    domain: str | None = None  # an NVLink domain
     switch_port: str | None = None  # where the NIC is plugged in
     figures: Mapping[str, float] = field(default_factory=dict)
     trials: tuple[str, ...] = ()  # the proof; the first shows the fault, beside those that were its load

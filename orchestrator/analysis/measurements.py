@@ -81,6 +81,7 @@ class Cell(NamedTuple):
     adaptive_routing: str
     nics: str  # how many were allowed
     loopback: str
+    mnnvl: str
     env: str
 
     @property
@@ -129,7 +130,10 @@ class Measurement:
 
     @property
     def over_network(self) -> bool:
-        return (len(self.hosts) > 1 and not self.origin.one_machine) or self.result.trial.settings.loopback
+        trial = self.result.trial
+        if self.origin.traffic.stays_on_nvlink(trial):
+            return False
+        return (len(self.hosts) > 1 and not self.origin.one_machine) or trial.settings.loopback
 
     @property
     def is_ring(self) -> bool:

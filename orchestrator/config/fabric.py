@@ -3,17 +3,18 @@
 import re
 from collections.abc import Iterator
 from graphlib import CycleError, TopologicalSorter
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal, get_args
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from orchestrator.config import hostlist
 from orchestrator.config.document import Place
-from orchestrator.config.fields import Axis, Line, Section, Switch
-from orchestrator.config.leaves import Leaves
+from orchestrator.config.fields import Axis, Hosts, Line, Section, Switch, one_of
+from orchestrator.config.leaves import Leaves, hosts_up_to
 
 ServiceLevel = Annotated[int, Field(ge=0, le=15)]
 File = Annotated[Line, Field(min_length=1)]
+FabricKind = Literal["infiniband", "roce", "efa", "ethernet"]
 FILE_KEYS = ("ibnetdiscover", "routes", "adapters")
 
 
@@ -46,7 +47,17 @@ class UpperSwitch(Section):
     """The leaves or switches right below it: a list of names, or a range such as leaf[1-4]."""
 
 
+class NvlinkDomain(Section):
+    """Nodes whose GPUs reach each other over NVLink, such as the trays of one NVL72 rack."""
+
+    name: Line
+    hosts: Hosts
+
+
 class Fabric(Section):
+    kind: Annotated[FabricKind, BeforeValidator(one_of(*get_args(FabricKind)))] = "infiniband"
+    """RoCE and Ethernet route by ECMP, unless `adaptive_routing` is on."""
+    nvlink_domains: Annotated[tuple[NvlinkDomain, ...], hosts_up_to(hostlist.MAX_NODES)] = ()
     adaptive_routing: Switch | None = None
     """What the design calls for."""
     service_levels: ServiceLevels | None = None
@@ -68,6 +79,8 @@ class Fabric(Section):
         return {key: path for key in FILE_KEYS if (path := getattr(self, key))}
 
     def mistakes(self) -> Iterator[tuple[Place, str]]:
+        if self.ibnetdiscover and self.kind != "infiniband":
+            yield ("ibnetdiscover",), f"is for InfiniBand, and `kind` is {self.kind}. Write `leaves`"
         if self.ibnetdiscover:
             for key in ("leaves", "switches"):
                 if getattr(self, key):

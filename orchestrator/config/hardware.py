@@ -25,6 +25,7 @@ class Gpu(Section):
     nvlink_gbs: Annotated[float, Field(ge=0)] = 0
     nvlinks: Annotated[int, Field(ge=0)] = 0
     nvswitch: Switch = False
+    nvlink_domain: Switch = False
     bridged: Switch = False
     nvls: Switch = False
     pcie_gen: Annotated[int, Field(ge=3, le=6)] | None = None

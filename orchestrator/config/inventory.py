@@ -57,7 +57,9 @@ class Nodes(Section):
     """The GPU model, such as H100-SXM."""
     gpus: Annotated[int, Field(ge=0, le=MAX_GPUS)]
     nics: Nics = ()
-    """In GPU order: GPU g uses nics[g * len(nics) // gpus]."""
+    """In GPU order, and dealt out evenly over the GPUs."""
+    nic_gpus: Several[Annotated[int, Field(ge=0)]] = ()
+    """The GPU that each of `nics` is beside, where their order does not tell."""
     nic_gbps: Annotated[float, Field(gt=0, le=100_000)] | None = None
 
 
@@ -72,19 +74,30 @@ class Kind:
     nics: tuple[str, ...]
     nic_gbps: float | None
     sockets: bool = False  # NCCL is told to use TCP
+    nic_gpus: tuple[int, ...] = ()
+    striped: bool = False  # EFA spreads a GPU's traffic over all its NICs, and no setting chooses one
+
+    def nics_of(self, gpu: int) -> tuple[str, ...]:
+        """A GPU without a NIC of its own shares the nearest. On nodes without GPUs, rank i uses NIC i."""
+        count = len(self.nics)
+        if not (count and self.gpus):
+            return (self.nics[gpu % count],) if count else ()
+        if self.nic_gpus:
+            nearest = min(self.nic_gpus, key=lambda other: (abs(other - gpu), other))
+            return tuple(nic for nic, other in zip(self.nics, self.nic_gpus, strict=True) if other == nearest)
+        first = gpu * count // self.gpus
+        return self.nics[first : max((gpu + 1) * count // self.gpus, first + 1)]
 
     def nic_of(self, gpu: int) -> str | None:
-        """On nodes without GPUs, rank i uses NIC i."""
-        if not self.nics:
-            return None
-        return self.nics[gpu * len(self.nics) // self.gpus if self.gpus else gpu % len(self.nics)]
+        return next(iter(self.nics_of(gpu)), None)
 
     @cached_property
     def lanes(self) -> dict[str | None, int]:
-        """The first GPU of each NIC that a GPU uses; without named NICs, {None: 0}."""
-        first: dict[str | None, int] = {}
+        """The GPU through which each NIC is tested; without named NICs, {None: 0}."""
+        first: dict[str | None, int] = dict(zip(self.nics, self.nic_gpus, strict=False))
         for gpu in range(self.gpus or len(self.nics) or 1):
-            first.setdefault(self.nic_of(gpu), gpu)
+            for nic in self.nics_of(gpu) or (None,):
+                first.setdefault(nic, gpu)
         return first
 
     def __str__(self) -> str:
@@ -110,13 +123,16 @@ class Inventory(Section):
 
     @cached_property
     def kinds(self) -> tuple[Kind, ...]:
-        hosts: dict[tuple[str | None, int, tuple[str, ...], float | None], list[str]] = {}
+        hosts: dict[tuple[str | None, int, tuple[str, ...], float | None, tuple[int, ...]], list[str]] = {}
         for nodes in self.nodes:
-            build = (nodes.gpu and self._model(nodes.gpu), nodes.gpus, nodes.nics, nodes.nic_gbps)
-            hosts.setdefault(build, []).extend(nodes.hosts)
+            model = nodes.gpu and self._model(nodes.gpu)
+            hosts.setdefault((model, nodes.gpus, nodes.nics, nodes.nic_gbps, nodes.nic_gpus), []).extend(
+                nodes.hosts
+            )
+        sockets, striped = self.sockets_on_purpose, self.fabric.kind == "efa"
         return tuple(
-            Kind(tuple(names), model, self.gpu_figures(model), gpus, nics, gbps, self.sockets_on_purpose)
-            for (model, gpus, nics, gbps), names in hosts.items()
+            Kind(tuple(names), model, self.gpu_figures(model), gpus, nics, gbps, sockets, beside, striped)
+            for (model, gpus, nics, gbps, beside), names in hosts.items()
         )
 
     @cached_property
@@ -195,6 +211,7 @@ class Inventory(Section):
     def mistakes(self) -> Iterator[Mistake]:
         """What is wrong between keys, each with its place."""
         yield from self._node_mistakes()
+        yield from self._domain_mistakes()
         yield from self._leaf_mistakes("fabric", self.fabric.leaves)
         yield from ((("fabric", *place), message) for place, message in self.fabric.mistakes())
         if self.named_engine == "nccl-tests" and not self.simulated and not self.nccl_tests:
@@ -228,9 +245,28 @@ class Inventory(Section):
             seen.update(nodes.hosts)
             if not nodes.gpus and self.named_engine in ("nccl-tests", "probe-gpu"):
                 yield ("nodes", index, "gpus"), f"{self.named_engine} needs GPUs. Use `engine: probe-host`"
+            if nodes.nic_gpus and (
+                len(nodes.nic_gpus) != len(nodes.nics) or max(nodes.nic_gpus) >= nodes.gpus
+            ):
+                message = f"give a GPU from 0 to {nodes.gpus - 1} for each of the {len(nodes.nics)} `nics`"
+                yield ("nodes", index, "nic_gpus"), message
             if nodes.gpu and not self.gpu_figures(nodes.gpu) and (meant := _likely_models(nodes.gpu)):
                 message = f"unknown model. Did you mean {meant}? If not, describe it under `hardware`"
                 yield ("nodes", index, "gpu"), message
+
+    def _domain_mistakes(self) -> Iterator[Mistake]:
+        names: set[str] = set()
+        seen: set[str] = set()
+        for index, domain in enumerate(self.fabric.nvlink_domains):
+            place = "fabric", "nvlink_domains", index
+            if domain.name in names:
+                yield (*place, "name"), "already used. Give each domain its own name"
+            if strangers := set(domain.hosts) - self.kinds_by_host.keys():
+                yield (*place, "hosts"), f"{hostlist.fold(strangers)} not among the nodes. Add them there"
+            elif twice := seen.intersection(domain.hosts):
+                yield (*place, "hosts"), f"{hostlist.fold(twice)} already in a domain. A node has one"
+            names.add(domain.name)
+            seen.update(domain.hosts)
 
     def _leaf_mistakes(self, section: str, leaves: Leaves) -> Iterator[Mistake]:
         names: set[str] = set()

@@ -48,9 +48,9 @@ def _network(trial: Trial, inventory: Inventory) -> dict[str, str]:
     settings, env = trial.settings, {}
     if len(trial.hosts) == 1 and not settings.loopback:
         return {}
-    env["NCCL_MNNVL_ENABLE"] = inventory.env.get(
-        "NCCL_MNNVL_ENABLE", "0"
-    )  # or NVLink stands in for the fabric
+    env["NCCL_MNNVL_ENABLE"] = (
+        "1" if settings.mnnvl else "0"
+    )  # a site's 1 would let NVLink stand in for the NICs
     nics = settings.nics or (
         () if "NCCL_IB_HCA" in inventory.env else inventory.kinds_by_host[trial.hosts[0]].nics
     )

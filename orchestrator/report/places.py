@@ -7,7 +7,7 @@ from orchestrator.model import Finding
 from orchestrator.topology import Port, SwitchPort, Topology, nics_of
 from orchestrator.topology.ibnetdiscover import Cable
 
-PLACE_KEYS = ("host", "nic", "gpu", "leaf", "switch", "cable", "switch_port")
+PLACE_KEYS = ("host", "nic", "gpu", "leaf", "switch", "cable", "switch_port", "domain")
 
 
 def place(finding: Finding) -> str:
@@ -15,7 +15,9 @@ def place(finding: Finding) -> str:
     if finding.cable:
         return " to ".join(finding.cable)
     gpu = None if finding.gpu is None else f"GPU {finding.gpu}"
-    return " ".join(filter(None, (finding.host, finding.nic, gpu, finding.switch or finding.leaf)))
+    return " ".join(
+        filter(None, (finding.host, finding.nic, gpu, finding.switch or finding.leaf or finding.domain))
+    )
 
 
 def heading(finding: Finding) -> str:

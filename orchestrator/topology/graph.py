@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from statistics import median
 
 from orchestrator.config.fabric import Fabric
@@ -28,6 +28,18 @@ class Switch:
         return len(self.ports) < self.size
 
 
+@lru_cache(maxsize=256)
+def _stripes(kind: Kind) -> dict[str | None, int]:
+    first: dict[str | None, int] = {}
+    for gpu in range(kind.gpus):
+        first.setdefault(stripe_of(kind, gpu), gpu)
+    return first
+
+
+def stripe_of(kind: Kind, gpu: int) -> str:
+    return "+".join(kind.nics_of(gpu)) or f"NICs of GPU {gpu}"
+
+
 class Topology:
     """`host_memory` is for transfers between CPUs, which go one way at a time and cannot choose their routing."""
 
@@ -43,6 +55,9 @@ class Topology:
         self.may_spread = host_memory and bool(
             self._fabric.adaptive_routing
         )  # it cannot ask for static routes
+        self.ecmp = self._fabric.kind != "infiniband"  # every connection draws a path of its own
+        domains = self._fabric.nvlink_domains
+        self.domain_of = {host: each.name for each in domains for host in each.hosts if host in self.kinds}
         self.has_tables = self.wiring.routes is not None
 
     def route(self, leaf: str, target: Port) -> tuple[SwitchPort, ...]:
@@ -51,8 +66,13 @@ class Topology:
         return self.wiring.routes[leaf, target]
 
     def gpus_by_nic(self, kind: Kind) -> dict[str | None, int]:
-        """The GPU through which each NIC is tested."""
-        return {None: 0} if kind.sockets and not self.host_memory else kind.lanes
+        """The GPU through which each NIC is tested. On EFA, the NICs of one GPU count as one."""
+        if kind.sockets and not self.host_memory:
+            return {None: 0}
+        return _stripes(kind) if self.is_striped(kind) else kind.lanes
+
+    def is_striped(self, kind: Kind) -> bool:
+        return kind.striped and not (self.host_memory or kind.sockets)
 
     def ports_of(self, host: str) -> list[Port]:
         return [Port(host, nic) for nic in self.gpus_by_nic(self.kinds[host])]

@@ -9,7 +9,7 @@ from orchestrator.config.inventory import Kind
 from orchestrator.model import RINGS, Trial
 from orchestrator.topology import routing
 from orchestrator.topology.components import Component, Port
-from orchestrator.topology.graph import Topology
+from orchestrator.topology.graph import Topology, stripe_of
 from orchestrator.topology.links import Links
 
 Nics = tuple[str | None, ...]
@@ -33,7 +33,8 @@ def nics_of(trial: Trial, kind: Kind) -> Nics:
     """The NICs that a trial uses on each host. None stands for the NIC of a node that names none."""
     if len(trial.hosts) == 1 and not trial.settings.loopback:
         return ()
-    return trial.settings.nics or tuple(dict.fromkeys(map(kind.nic_of, trial.gpus)))
+    beside = (nic for gpu in trial.gpus for nic in kind.nics_of(gpu) or (None,))
+    return trial.settings.nics or tuple(dict.fromkeys(beside))
 
 
 class Traffic:
@@ -50,9 +51,15 @@ class Traffic:
     def is_adaptive(self, trial: Trial) -> bool:
         return self.topology.adaptive and trial.settings.adaptive_routing is not False
 
+    def stays_on_nvlink(self, trial: Trial) -> bool:
+        """It may use NVLink between nodes, and no two of them are known to be in different domains."""
+        return bool(trial.settings.mnnvl) and len(set(map(self.topology.domain_of.get, trial.hosts))) == 1
+
     def nics(self, trial: Trial, kind: Kind) -> Nics:
         """NCCL over TCP takes the system's interface, whichever NICs the inventory names."""
-        nics = nics_of(trial, kind)
+        nics = () if self.stays_on_nvlink(trial) else nics_of(trial, kind)
+        if nics and self.topology.is_striped(kind):
+            return tuple(dict.fromkeys(stripe_of(kind, gpu) for gpu in trial.gpus))
         return (None,) if nics and kind.sockets and not self.topology.host_memory else nics
 
     # Components
