@@ -44,12 +44,17 @@ sweep() {
     ssh=$ssh xargs -r -n1 -P256 bash -c 'sweep_host "$@"' sweep "$mark"
 }
 
+# MPICH ends a job whose rank 0 falls 64 KiB behind its input, so a long line must not come in one burst.
+paced_input() {
+  while [[ $(LC_ALL=C dd bs=8k count=1 2>&1 >&4) =~ ^(0\+1|1\+0) ]]; do sleep 0.01; done 4>&1
+}
+
 # Runs mpirun until it ends, we get SIGTERM, or our standard input closes, which means that busbw is gone.
 supervise() {
   local mpirun lifeline code asked='' tick
   trap 'asked=1' TERM HUP INT
   trap : PIPE
-  exec 3< <(exec 2>/dev/null && cat; kill -TERM $$)
+  exec 3< <(exec 2>/dev/null && paced_input; kill -TERM $$)
   lifeline=$!
   ((interactive)) || exec 3</dev/null
   BUSBW_LAUNCH=$mark "$@" <&3 3<&- &
