@@ -10,11 +10,18 @@ from orchestrator.analysis.measurements import Origin
 from orchestrator.diagnosis.contrasts import SAME
 from orchestrator.diagnosis.evidence import Evidence
 from orchestrator.diagnosis.inference import LINKS, Inference, Suspect, cables_to_explain
-from orchestrator.diagnosis.observations import grouped
+from orchestrator.diagnosis.observations import grouped, hosts_of
 from orchestrator.topology import Component, Port
 from orchestrator.topology.components import OF_TABLES
 
-VOUCHED = ("port", "gpu", "switch", "uplinks", "link")  # a hidden route cannot be tested apart from its trial
+VOUCHED = (
+    "port",
+    "gpu",
+    "switch",
+    "uplinks",
+    "link",
+    "domain",
+)  # a hidden route cannot be tested apart from its trial
 SWITCH_PORTS = 3  # fewer slow ports may each have a fault of their own
 FAST_PORTS = 1 / 8  # of a slow switch's trials, since a port or two may be on the wrong leaf of the map
 SIGNIFICANT = 0.001
@@ -48,6 +55,8 @@ def owner(component: Component) -> Hashable:
     """What someone would have to take out of service."""
     if component.kind in ("route", "uplinks"):
         return "uplinks", component.switch
+    if component.kind == "domain":
+        return "domain", component.domain
     if component.kind == "link":
         return component.cable
     if component.kind in ("scale", "spreading"):
@@ -84,6 +93,8 @@ class Blame:
             return False
         if kind == "switch":
             return self._slows_every_port(suspect, proofs)
+        if kind == "domain":
+            return len(hosts_of(item.observation for item in proofs)) >= SWITCH_PORTS
         if kind == "spine":
             return cables_to_explain(proofs) >= SWITCH_PORTS
         if standard.vouched and kind != "uplinks" and not self._stands_out(suspect):
@@ -139,6 +150,9 @@ class Blame:
         """Its bad trials in which everything else was known to be good, and that had a control."""
         # What a leaf carries is already held against the other pairs of its round.
         needs_control = self._standard.vouched and suspect.component.kind != "uplinks"
+        if suspect.component.kind == "domain":  # it may be the only one, and then the hardware is its control
+            among_peers = needs_control and suspect.first.rate and suspect.bad[0].baseline.source == "peers"
+            return [item for item in suspect.bad if not among_peers or self._has_control(item)]
         vouched = [item for item in suspect.bad if not self.unvouched(suspect, item)]
         if suspect.component.kind == "port" and self._standard.fresh:  # uplinks could do as much
             unsure = (item for item in vouched if suspect.intermittent or item.is_mild)
@@ -152,8 +166,8 @@ class Blame:
         if component.kind in ("gpu", "board") and item.observation.nics:
             return [] if _is_paced_by(suspect, item) else list(item.components)
         since = item.round if self._standard.vouched else 0
-        if component.kind in (*LINKS, "uplinks", "spine"):  # their ports are busy in each of their trials
-            since = min(since, suspect.rounds[0])
+        if component.kind in (*LINKS, "uplinks", "spine") or item.observation.is_between_trays:
+            since = min(since, suspect.rounds[0])  # the other parts are busy in each of its trials
         topology = item.observation.topology
         others = (
             part

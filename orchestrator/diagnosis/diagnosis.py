@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from statistics import median
 from typing import Literal
 
@@ -12,7 +13,7 @@ from orchestrator.diagnosis.baseline import Baselines
 from orchestrator.diagnosis.blame import HUNT, Blame, hosts_in, outsiders, owner, standard_for
 from orchestrator.diagnosis.contrasts import Contrast, Contrasts, routing_cause
 from orchestrator.diagnosis.coverage import Coverage
-from orchestrator.diagnosis.evidence import Evidence
+from orchestrator.diagnosis.evidence import CLEARLY_FASTER, Evidence
 from orchestrator.diagnosis.facts import Facts
 from orchestrator.diagnosis.hidden_switch import behind_a_spine, behind_a_switch
 from orchestrator.diagnosis.inference import LINKS, Inference, Suspect, could_cause
@@ -83,7 +84,13 @@ class Case:
         """It accounts for every slow trial through its part."""
         if self.component.kind in ("scale", "spreading"):
             return self.standing == "proved" and self.routing_cause is not None
-        return self.standing == "proved" and self.component.kind in ("port", "uplinks", "spine", *LINKS)
+        return self.standing == "proved" and self.component.kind in (
+            "port",
+            "uplinks",
+            "spine",
+            "domain",
+            *LINKS,
+        )
 
     @property
     def is_acs(self) -> bool:
@@ -185,9 +192,20 @@ class Diagnosis:
         return any(item.contested for item in bad) and alone < ALONE_ODDS * (2 if mimicked else 1)
 
     def _tells_capacity(self, suspect: Suspect) -> bool:
-        """Where static routes collide anyway, a leaf may be short by the luck of its routing table."""
-        adaptive = sum(item.observation.is_adaptive for item in suspect.bad)
-        return adaptive >= self.standard.proofs or self.exchanges.are_balanced(suspect.component.switch or "")
+        """Where flows collide anyway, a leaf may be short by the luck of its routing table."""
+        leaf = suspect.component.switch or ""
+        if self.topology.ecmp or self.exchanges.are_balanced(leaf, adaptive=False):
+            return True
+        # Adaptive routing may be absent, whatever the design says.
+        spreads = any(
+            not item.bad
+            and item.level > -CLEARLY_FASTER
+            and "spreading" in (part.kind for part in item.components)
+            for item in self.speed
+            if item.observation.is_large
+        )
+        adaptive = sum(item.observation.is_adaptive for item in suspect.bad) >= self.standard.proofs
+        return adaptive and (spreads or self.exchanges.are_balanced(leaf, adaptive=True))
 
     def _carries_several(self, suspect: Suspect) -> bool:
         bests = [self.exchanges.best(leaf) for leaf in suspect.first.flows if leaf in self.topology.switches]
@@ -255,12 +273,22 @@ class Diagnosis:
 
     def _is_behind_a_fault(self, item: Evidence) -> bool:
         """A bad uplink slows routes that were never traced, and a flapping NIC slows a trial now and then."""
-        faults = (_fault_of(part, wide) for part in item.components for wide in (True, False))
+        faults: Iterator[Hashable] = (
+            _fault_of(part, wide) for part in item.components for wide in (True, False)
+        )
         shared = self.other_jobs_stay and any(map(self.topology.is_shared, item.components))
+        if self.topology.ecmp and item.crosses:  # a sprayed flow takes every uplink
+            faults = chain(
+                faults, (owner(Component("uplinks", switch=leaf)) for leaf in item.observation.flows)
+            )
         return bool(item.observation.rate) and (shared or not self._faults.isdisjoint(faults))
 
     def hosts_of(self, case: Case) -> tuple[str, ...]:
         """The nodes that may be at fault."""
+        if case.component.kind == "domain":
+            return tuple(
+                host for host, name in self.topology.domain_of.items() if name == case.component.domain
+            )
         if case.component.kind in ("path", "cluster", "launch", "switch"):
             trials = [item.observation for item in case.suspect.bad]
             on_switch = self.topology.switches.get(case.component.switch or "")
@@ -301,4 +329,8 @@ def _fault_of(component: Component, whole_node: bool) -> Hashable:
     """The same for all that one fault slows: a leaf's routes, both ways of a port, or all of a node behind ACS."""
     if component.kind == "port":
         return Component("port", component.host) if whole_node else component.port
-    return owner(component) if component.kind in (*LINKS, "uplinks", "scale", "spreading") else component
+    return (
+        owner(component)
+        if component.kind in (*LINKS, "uplinks", "scale", "spreading", "domain")
+        else component
+    )

@@ -24,7 +24,16 @@ PRIOR_TRIALS = 30  # the weight of a cautious guess at how often healthy parts h
 ACROSS_LEAVES = 2  # times that guess
 OWN_COLLISIONS = 0.2  # of the trials across leaves
 ALL_OR_NOTHING = Baseline("peers", 1, 0.5)
-SHARED = ("switch", "spine", "cluster", "launch", "scale", "spreading", "path")  # no one node owns these
+SHARED = (
+    "switch",
+    "domain",
+    "spine",
+    "cluster",
+    "launch",
+    "scale",
+    "spreading",
+    "path",
+)  # no one node owns these
 
 
 @dataclass(slots=True, eq=False)

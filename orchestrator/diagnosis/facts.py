@@ -134,7 +134,13 @@ def _cause(symptom: Symptom) -> str:
 def _path(seen: Observation) -> Hashable:
     """Trials that need the same software and devices."""
     gdr = seen.origin.planned and seen.trial.settings.gdr
-    return seen.cell.hardware, seen.measurement.over_network, gdr, seen.trial.settings.nics
+    return (
+        seen.cell.hardware,
+        seen.measurement.over_network,
+        gdr,
+        seen.trial.settings.nics,
+        seen.is_between_trays,
+    )
 
 
 def _heard(seen: Observation) -> Sequence[str]:
@@ -176,6 +182,8 @@ def _event(seen: Observation, failed: bool) -> Event:
     parts = [Component("node", host) for host in seen.hosts]
     if seen.nics:
         parts += seen.components
+    elif seen.is_between_trays:
+        parts += [part for part in seen.components if part.kind != "gpu"]
     elif len(seen.trial.gpus) > 1:
         parts += [Component("board", host) for host in seen.hosts]
     # What runs over the network runs inside a node too.

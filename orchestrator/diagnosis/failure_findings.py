@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from orchestrator.causes import CAUSES
 from orchestrator.diagnosis.diagnosis import Case, Diagnosis
@@ -14,6 +15,10 @@ from orchestrator.topology.components import OF_TABLES
 from orchestrator.wording import MOST_PROOFS, counted, hostlist, size_text
 
 WITHOUT_GDR_ON_PURPOSE = " If these nodes are not meant to have GDR, set NCCL_NET_GDR_LEVEL: LOC in `env`."
+ON_SOME_RAILS = (
+    "Other rails do, so NCCL most likely finds these NICs too far from the GPUs that the inventory gives them. "
+    "Compare `nics` and `nic_gpus` with `nvidia-smi topo -m`. A NIC on a Grace CPU needs NCCL_NET_GDR_C2C=1."
+)
 FOLLOWS_A_SIZE = (
     "It follows a size and no node, so update NCCL and its network plugin. Leave the nodes in service."
 )
@@ -30,12 +35,12 @@ def of_facts(diagnosis: Diagnosis) -> Iterator[Verdict]:
             like = [
                 Fact("socket-fallback", host, None, [symptom for fact in like for symptom in fact.symptoms])
             ]
-        yield from map(_of_fact, like)
+        yield from (_of_fact(fact, diagnosis) for fact in like)
     cells = dict.fromkeys(seen.cell for seen in diagnosis.observations if seen in facts.unsupported)
     yield Verdict(advice=tuple(f"NCCL could not run {cell} here." for cell in cells))
 
 
-def _of_fact(fact: Fact) -> Verdict:
+def _of_fact(fact: Fact, diagnosis: Diagnosis) -> Verdict:
     cause, symptoms = CAUSES[fact.cause], fact.symptoms
     if fact.host:
         if not fact.confirmed:
@@ -50,9 +55,18 @@ def _of_fact(fact: Fact) -> Verdict:
         return _no_result(symptoms, hosts, " No node is blamed.")
     subject = f"All {counted(len(hosts), 'node')} tested" if len(hosts) > 1 else "The test"
     action = cause.action + (WITHOUT_GDR_ON_PURPOSE if fact.cause == "gdr-unavailable" else "")
+    if fact.cause == "gdr-unavailable" and (rails := _rails_without_gdr(fact, diagnosis)):
+        subject, action = f"On {', '.join(rails)}, {subject[0].lower()}{subject[1:]}", ON_SOME_RAILS
     nics = {symptom.nic for symptom in symptoms}
     nic = nics.pop() if len(nics) == 1 else None
     return Verdict((_finding(fact.cause, subject, symptoms, action, nic=nic),), undecided=hosts)
+
+
+def _rails_without_gdr(fact: Fact, diagnosis: Diagnosis) -> list[str]:
+    """Empty unless other rails do use it."""
+    lacking = {nic for seen in fact.observations for nic in seen.trial.settings.nics}
+    direct = (seen for seen in diagnosis.facts.worked if seen.trial.settings.gdr)
+    return sorted(lacking) if any(set(seen.trial.settings.nics) - lacking for seen in direct) else []
 
 
 def of_failures(case: Case, diagnosis: Diagnosis) -> Verdict:
@@ -65,6 +79,9 @@ def of_failures(case: Case, diagnosis: Diagnosis) -> Verdict:
             fault = "slow-switch" if component.kind in ("switch", "spine") else "bad-uplink"
             summary = f"Nothing got through {component} in {counted(len(symptoms), 'trial')}."
             finding = in_fabric(_finding(fault, "", symptoms, summary=summary), component, diagnosis.topology)
+            return Verdict((finding,), undecided=diagnosis.hosts_of(case))
+        if component.kind == "domain" and cause not in ("hang", "crash"):
+            finding = replace(_finding(cause, f"The nodes of {component}", symptoms), domain=component.domain)
             return Verdict((finding,), undecided=diagnosis.hosts_of(case))
         if component.kind == "path" and len(symptoms) > 1:
             hosts = diagnosis.hosts_of(case)

@@ -27,11 +27,25 @@ def behind_a_switch(suspects: Sequence[Suspect], topology: Topology) -> Iterator
         yield [unmapped.pop(port) for port in list(unmapped) if port in behind]
     for ports in _slow_alike(unmapped, topology):
         yield [unmapped[port] for port in ports if not outsiders(unmapped[port])]
+    yield _slow_trays(suspects, topology)
     for switch in (each for each in suspects if each.component.kind == "switch"):
         rails = {port.nic for port in topology.switches[switch.component.switch or ""].ports}
         mapped = (each for port, each in of_port.items() if port in topology.leaf_of and port.nic in rails)
         if strays := [each for each in mapped if abs(each.depth - switch.depth) < ALIKE / 2]:
             yield strays
+
+
+def _slow_trays(suspects: Sequence[Suspect], topology: Topology) -> list[Suspect]:
+    """Nodes whose NVSwitches are in their rack, where the inventory names no racks."""
+    trays = [
+        each
+        for each in suspects
+        if each.component.kind in ("board", "gpu") and each.component.host not in topology.domain_of
+        if each.first.kind.gpu and each.first.kind.gpu.nvlink_domain
+    ]
+    usual = median(each.depth for each in trays) if trays else 0
+    alike = [each for each in trays if abs(each.depth - usual) < ALIKE / 2]
+    return alike if len({each.component.host for each in alike}) >= MANY_HOSTS else []
 
 
 def behind_a_spine(

@@ -23,13 +23,14 @@ STEADY_SHARE = 0.6  # of a part's trials are slow at least, if its fault is alwa
 STRAYS = 0.2  # of a switch's slow trials
 INTERMITTENT = 2.0  # the cost of a fault that comes late, or comes and goes
 # Other jobs and slow rounds would pass for an intermittent fault in these.
-ALWAYS_PRESENT = ("cluster", "scale", "spreading", "path", "route", "uplinks", *OF_TABLES)
+ALWAYS_PRESENT = ("cluster", "domain", "scale", "spreading", "path", "route", "uplinks", *OF_TABLES)
 # One job or one slow moment spoils many trials at once, so a round is one vote; more for what many ports share.
-VOTES = {"switch": 4, "cluster": 8, "launch": 4, "node": 4}
+VOTES = {"switch": 4, "domain": 4, "cluster": 8, "launch": 4, "node": 4}
 # Healthy paths differ by up to 11%, so on a path the search is for the loss of a quarter, one lane of a link.
 PATH_LOSS = -math.log(0.75)
 LINKS = ("route", "link", "cable")  # between switches
 PATHS = (*LINKS, "path")
+WIDE = ("switch", "spine", "domain", "cluster")
 OF_PAIRS = ("port", "switch", "spine", *LINKS)
 
 
@@ -136,12 +137,8 @@ class Inference:
         }
         for item in list(suspect.bad):
             depth = suspect.depths[item.test]
-            # A slow NIC on a slow switch is slower still.
-            if suspect.component.kind in (
-                "switch",
-                "spine",
-                "cluster",
-            ) and item.level + item.excuse < depth - max(item.sought, -depth / 4):
+            slower_still = item.level + item.excuse < depth - max(item.sought, -depth / 4)
+            if suspect.component.kind in WIDE and slower_still:  # as a slow NIC on a slow switch is
                 self._held_to[item] = depth
                 suspect.bad.remove(item)
             else:

@@ -57,6 +57,16 @@ class Observation:
         return len(self.trial.hosts) > 2
 
     @property
+    def is_between_trays(self) -> bool:
+        """Over NVLink, between the nodes of a domain."""
+        return not self.nics and bool(self.trial.settings.mnnvl)
+
+    @property
+    def moment(self) -> tuple[int, int]:
+        """Trials load each other only if they ran at the same time, which a site's limits may prevent."""
+        return self.round, self.result.wave
+
+    @property
     def is_sampled_ring(self) -> bool:
         """A hunt's ring of many nodes, which is held against its pairs."""
         return bool(self.samples) and self.is_large

@@ -17,7 +17,7 @@ LEAST_PATH_LOSS = 0.045  # a ring loses less to its latency and its slowest heal
 
 def judge_rings(rings: Sequence[Evidence], pairs: Sequence[Evidence], exchanges: Exchanges) -> None:
     disturbed = _disturbed(pairs)
-    for together in grouped(rings, lambda item: item.round).values():
+    for together in grouped(rings, lambda item: item.observation.moment).values():
         _allow_for_rings(together, exchanges, disturbed)
     _allow_for_unknown_paths(pairs, rings)
 

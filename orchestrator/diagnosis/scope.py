@@ -29,7 +29,7 @@ def _smallest_loss(diagnosis: Diagnosis, quick: bool) -> dict[str, float]:
         name = "nics" if networked else "gpus"
         losses[name] = max(losses.get(name, 0), min(item.sought for item in like))
     if diagnosis.origin.hunt and diagnosis.exchanges.of and not (quick or _uplinks_were_sampled(diagnosis)):
-        losses["uplinks"] = max(losses.get("nics", 0), PATH_LOSS) + math.log(diagnosis.topology.widest_link)
+        losses["uplinks"] = max(losses.get("nics", 0), PATH_LOSS) - math.log(_load_on_an_uplink(diagnosis))
     return (
         {}
         if diagnosis.origin.one_machine
@@ -37,12 +37,23 @@ def _smallest_loss(diagnosis: Diagnosis, quick: bool) -> dict[str, float]:
     )
 
 
+def _load_on_an_uplink(diagnosis: Diagnosis) -> float:
+    """As a share of its rate. It has to lose the rest before a flow feels it."""
+    if not diagnosis.topology.ecmp:
+        return 1 / diagnosis.topology.widest_link
+    loads = (
+        max(len(each.pairs) for each in own) / (own[0].switch.uplinks or own[0].switch.size)
+        for own in diagnosis.exchanges.of.values()
+    )
+    return min(1, *loads)
+
+
 def _uplinks_were_sampled(diagnosis: Diagnosis) -> bool:
     """Static routes collided, or a leaf had fewer healthy routes than it has uplinks."""
     if diagnosis.origin.traffic.links:  # each cable is accounted for
         return False
-    if diagnosis.topology.may_spread:
-        return True
+    if diagnosis.topology.may_spread or diagnosis.topology.ecmp:
+        return not diagnosis.topology.sprays
     across = [item for item in diagnosis.speed if item.crosses]
     routes = {
         part for item in across if not item.collided for part in item.components if part.kind == "route"
@@ -67,17 +78,24 @@ def _notes(diagnosis: Diagnosis, quick: bool) -> Iterator[str]:
             )
             way_out = " State it with --inventory." if "not known" in reason and not origin.inventory else ""
             yield f"Speed{where} was not judged against the hardware: {reason}.{way_out}"
-        if origin.hunt and networked and not (origin.host_memory or first.kind.nics or first.kind.gpus < 2):
+        if (
+            origin.hunt
+            and networked
+            and not (origin.host_memory or first.kind.nics or first.kind.striped or first.kind.gpus < 2)
+        ):
             yield f"Only the NIC of GPU 0 was tested on {hostlist(first.kind.hosts)}. Name the `nics` to test each."
     if origin.hunt:
         yield from (f"In `fabric.ibnetdiscover`, {gap}." for gap in diagnosis.topology.wiring.gaps)
-        if not quick and _uplinks_were_sampled(diagnosis):
-            yield "Static routes collided, or did not take every uplink, so a bad uplink can hide."
+        if not quick and diagnosis.exchanges.of and _uplinks_were_sampled(diagnosis):
+            yield "The flows collided, or did not take every uplink, so a bad uplink can hide."
         if not quick and diagnosis.topology.levels and not origin.traffic.links:
             yield "Links above the spines were only sampled. It takes `fabric.routes` to test each."
         for kind in dict.fromkeys(diagnosis.topology.kinds.values()):
-            if spare := [nic for nic in kind.nics if nic not in diagnosis.topology.gpus_by_nic(kind)]:
+            spare = [nic for nic in kind.nics if nic not in diagnosis.topology.gpus_by_nic(kind)]
+            if spare and not diagnosis.topology.is_striped(kind):
                 yield f"Not tested on {hostlist(kind.hosts)}, since no GPU's trial could choose it: {', '.join(spare)}."
+        if not all(seen.result.overlapped for seen in measured if seen.crosses):
+            yield "Some rounds' trials did not all run at once, so the uplinks had less load than planned."
         if origin.host_memory and origin.inventory and origin.inventory.fabric.adaptive_routing:
             yield "probe-host cannot turn adaptive routing on or off, so it was not tested."
         return

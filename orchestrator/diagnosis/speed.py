@@ -31,10 +31,11 @@ def speed_evidence(
         # Beside trials with GDR on, a hunt's trial without it is a contrast, and has no peers.
         and not (seen.samples and seen.trial.settings.gdr is False and _rail(seen) in with_gdr)
     ]
-    sampled = [item for item in evidence if item.observation.samples and len(item.observation.hosts) > 1]
+    sampled = [item for item in evidence if item.observation.samples and item.observation.nics]
+    sampled = [item for item in sampled if len(item.observation.hosts) > 1]
     pairs = [item for item in sampled if not item.observation.is_large]
     exchanges = Exchanges(pairs, topology)
-    for together in grouped(pairs, lambda item: item.round).values():
+    for together in grouped(pairs, lambda item: item.observation.moment).values():
         mark_collisions(together)
     judge_rings([item for item in sampled if item.observation.is_large], pairs, exchanges)
     _add_cluster(evidence)
@@ -48,7 +49,7 @@ def shortfall_evidence(speed: Sequence[Evidence], baselines: Baselines) -> Itera
         item.observation for item in speed if item.observation.samples and not item.observation.is_large
     )
     groups = grouped(sampled, lambda seen: seen.peer_group)
-    with_pairs = {like[0].kind for like in groups.values() if len(like[0].hosts) > 1}
+    with_pairs = {like[0].kind for like in groups.values() if like[0].nics and len(like[0].hosts) > 1}
     for key, like in groups.items():
         first, expected = like[0], expected_alone(like[0])
         kind = first.kind
@@ -62,11 +63,16 @@ def shortfall_evidence(speed: Sequence[Evidence], baselines: Baselines) -> Itera
         shared = set.intersection(
             *({part for part in seen.components if part.kind == "switch"} for seen in like)
         )
-        if len(kind.hosts) > 1 and len(shared) in (0, len(first.topology.switches)):
+        domains = set.intersection(
+            *({part for part in seen.components if part.kind == "domain"} for seen in like)
+        )
+        if domains and len(kind.hosts) > 2:
+            shared = domains
+        elif len(kind.hosts) > 1 and len(shared) in (0, len(first.topology.switches)):
             shared = {Component("cluster", detail=(str(kind), bool(first.nics), None))}
         for seen in like:
             nodes = (Component("node", host) for host in seen.hosts)
-            yield Event(seen, (*sorted(shared), *nodes), key, -1, baseline)
+            yield Event(seen, (*sorted(shared, key=repr), *nodes), key, -1, baseline)
 
 
 def _is_a_gauge(seen: Observation) -> bool:

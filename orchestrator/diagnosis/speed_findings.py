@@ -37,6 +37,9 @@ def of_slowness(case: Case, diagnosis: Diagnosis) -> Verdict:
             return Verdict((_on_a_host(case, diagnosis),))
         if component.switch or component.kind in OF_TABLES:
             return Verdict((_in_the_fabric(case, diagnosis),), undecided=diagnosis.hosts_of(case))
+        if component.kind == "domain":
+            finding = _finding("slow-nvswitch", f"The nodes of {component} give", case, diagnosis)
+            return Verdict((replace(finding, domain=component.domain),), undecided=diagnosis.hosts_of(case))
         if component.kind == "cluster":
             return Verdict((_everywhere(case, diagnosis),), undecided=diagnosis.hosts_of(case))
     if case.routing_cause and (case.standing == "proved" or not diagnosis.standard.fresh):
@@ -119,8 +122,9 @@ def _on_a_host(case: Case, diagnosis: Diagnosis) -> Finding:
     component, first = case.component, _one_test(case.suspect.bad)[0].observation
     host = component.host
     if not first.nics:
+        where = "with others of its domain" if first.is_between_trays else "alone"
         one_gpu = component.kind == "gpu" and not case.suspect.rivals
-        subject = f"{component} gives" if one_gpu else f"{host} alone gives"
+        subject = f"{component} gives" if one_gpu else f"{host} {where} gives"
         finding = _finding(_inside_cause(first), subject, case, diagnosis)
         return replace(finding, host=host, gpu=component.gpu if one_gpu else None)
     cause = _cause_by_contrast(case, diagnosis) or "slow-link"
@@ -168,9 +172,14 @@ def _in_the_fabric(case: Case, diagnosis: Diagnosis) -> Finding:
 
 def _shortfall(case: Case, diagnosis: Diagnosis) -> str:
     leaf = case.component.switch or ""
-    exchange = max(
-        diagnosis.exchanges.full.get(leaf) or diagnosis.exchanges.of[leaf], key=lambda each: each.carried
-    )
+    exchanges = diagnosis.exchanges.full.get(leaf) or diagnosis.exchanges.of[leaf]
+    short = [each for each in exchanges if each.pairs[0].round in case.suspect.rounds]
+    exchange = max(short or exchanges, key=lambda each: each.carried)
+    if diagnosis.topology.ecmp:
+        return (
+            f"{counted(len(exchange.pairs), 'flow')} sprayed over {contenders_text(case)} each get "
+            f"{exchange.share:.0%} of a link's rate, less than on other leaves."
+        )
     return (
         f"under {counted(len(exchange.pairs), 'flow')} at once, {contenders_text(case)} carry "
         f"{exchange.carried:.1f} links' worth, far less than those of other leaves."
@@ -298,6 +307,13 @@ def _open_question(case: Case, diagnosis: Diagnosis) -> Verdict:
 def of_a_hidden_switch(cases: Sequence[Case]) -> Verdict:
     ports = [part.port for case in cases for part in case.contenders if part.kind == "port"]
     share = math.exp(median(case.suspect.depth for case in cases))
+    if not cases[0].suspect.first.nics:
+        hosts = tuple(case.component.host or "" for case in cases)
+        doubt = (
+            f"{hostlist(hosts)} give {share:.0%} of the peers' rate over NVLink. Trays that are slow alike point to "
+            "their rack's NVSwitches, so no node is blamed. Add `fabric.nvlink_domains`."
+        )
+        return Verdict(doubts=(doubt,), undecided=hosts)
     if not cases[0].port:
         doubt = (
             f"Some static routes of many leaves give {share:.0%} of the peers' rate. That points to a spine or a "

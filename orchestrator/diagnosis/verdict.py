@@ -18,7 +18,7 @@ from orchestrator.diagnosis.phrases import against, figures, ids, ports_text, se
 from orchestrator.diagnosis.scope import scope
 from orchestrator.diagnosis.symptoms import Symptom
 from orchestrator.model import Finding, Verdict, combined
-from orchestrator.topology import Component, Port
+from orchestrator.topology import Component, Port, Topology
 from orchestrator.wording import counted, hostlist
 
 MOST_SETS = 4
@@ -47,9 +47,8 @@ def conclude(diagnosis: Diagnosis, quick: bool = False) -> Verdict:
         *_failed_trials(diagnosis, between),
         *_slow_trials(diagnosis, between),
     ])  # fmt: skip
-    findings = _each_once(
-        [_with_switch_port(_as_verified(each, diagnosis), diagnosis) for each in found.findings]
-    )
+    once = _each_once([_as_verified(finding, diagnosis) for finding in found.findings])
+    findings = tuple(_located(finding, diagnosis.topology) for finding in once)
     bad = {finding.host for finding in findings if finding.host}
     verdict = combined(
         [
@@ -205,9 +204,17 @@ def _as_verified(finding: Finding, diagnosis: Diagnosis) -> Finding:
     return replace(finding, nic=None, summary=summary, evidence=(*finding.evidence, note))
 
 
-def _with_switch_port(finding: Finding, diagnosis: Diagnosis) -> Finding:
+def _located(finding: Finding, topology: Topology) -> Finding:
+    """A NIC gains its switch port. On EFA, only the GPU beside the NICs can be named."""
+    kind = topology.kinds.get(finding.host or "")
+    if kind and topology.is_striped(kind) and finding.nic in topology.gpus_by_nic(kind):
+        gpu = topology.gpus_by_nic(kind)[finding.nic]
+        note = (
+            f"GPU {gpu} stripes its traffic over these NICs. Their counters tell which of them is at fault."
+        )
+        return replace(finding, nic=None, gpu=gpu, evidence=(*finding.evidence, note))
     is_of_a_link = finding.nic or finding.cause in ("slow-link", "link-flap", "link-down")
-    end = diagnosis.topology.plugged_into.get(Port(finding.host or "", finding.nic))
+    end = topology.plugged_into.get(Port(finding.host or "", finding.nic))
     return replace(finding, switch_port=str(end)) if end and is_of_a_link else finding
 
 
@@ -217,8 +224,8 @@ def _each_once(findings: Sequence[Finding]) -> tuple[Finding, ...]:
     for finding in findings:
         if finding.nic and finding.host:
             key: object = finding.host, finding.nic
-        elif finding.cable or finding.switch:
-            key = finding.cable or finding.switch
+        elif finding.cable or finding.switch or finding.domain:
+            key = finding.cable or finding.switch or (finding.cause, finding.domain)
         elif finding.host or finding.leaf or CAUSES[finding.cause].scope != "path":
             key = finding.cause, finding.host, finding.gpu, finding.leaf
         else:

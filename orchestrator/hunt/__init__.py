@@ -9,6 +9,7 @@ from orchestrator.hunt import nodes, ports, rings, route_survey, routes
 from orchestrator.hunt.agenda import Agenda
 from orchestrator.hunt.booking import Booking
 from orchestrator.hunt.cables import Cables
+from orchestrator.hunt.domains import Domains
 from orchestrator.model import EngineName, Round, trial_id
 from orchestrator.plan.timing import timeout_s
 from orchestrator.results import Result
@@ -53,6 +54,8 @@ class Hunt:
     def _fill(self, booking: Booking, agenda: Agenda) -> None:
         """The most telling trials get the first choice of ports."""
         nodes.book_untried(booking, agenda)
+        domains = Domains(booking, agenda)
+        domains.book_suspects()
         nodes.book_suspects(booking, agenda)
         if not self.observations and booking.trials:
             return
@@ -78,9 +81,12 @@ class Hunt:
                 if cables:
                     cables.book_survey()
                     cables.book_checks()
+                elif agenda.topology.ecmp:
+                    routes.book_sprayed_survey(booking, agenda)
                 elif not agenda.links:
                     route_survey.book(booking, agenda)
             rings.book(booking, agenda)
         ports.book_survey(booking, agenda)
+        domains.book_survey()
         ports.book_controls(booking, agenda)
         nodes.book_controls(booking, agenda)

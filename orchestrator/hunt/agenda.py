@@ -79,7 +79,7 @@ class Agenda:
             of_setup = cause is not None and cause not in ("hang", "crash") and CAUSES[cause].setup
             if not first.nics or of_setup or len(case.suspect.rounds) >= PAIRINGS:
                 failed.append(first)
-        return {(seen.kind, bool(seen.nics)) for seen in failed}
+        return {(seen.kind, bool(seen.nics)) for seen in failed if not seen.is_between_trays}
 
     @cached_property
     def bad_everywhere(self) -> list[Case]:

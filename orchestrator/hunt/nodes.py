@@ -32,7 +32,7 @@ def book_untried(booking: Booking, agenda: Agenda) -> None:
 def book_suspects(booking: Booking, agenda: Agenda) -> None:
     for case in agenda.open_cases:
         host, first = case.component.host, case.suspect.first
-        if case.symptom == "below" and first.nics:
+        if (case.symptom == "below" and first.nics) or case.suspect.bad[-1].observation.is_between_trays:
             continue
         if not host:
             hosts = (
@@ -47,10 +47,15 @@ def book_suspects(booking: Booking, agenda: Agenda) -> None:
         elif not case.port:
             _book_alone(host, booking, agenda)
     for fact in agenda.diagnosis.facts.all:
-        if fact.host and not fact.confirmed and not fact.observations[0].nics:
+        if (
+            fact.host
+            and not fact.confirmed
+            and len(fact.observations[0].hosts) == 1
+            and not fact.observations[0].nics
+        ):
             _book_alone(fact.host, booking, agenda)
     for item, _ in agenda.loose_ends:
-        if not item.observation.nics:
+        if not (item.observation.nics or item.observation.is_between_trays):
             whole = len(item.observation.trial.gpus) >= item.observation.kind.gpus
             (_book_alone if whole else _book_pairs)(item.observation.hosts[0], booking, agenda)
     for host in (*_may_be_dead(agenda), *_not_cleared(agenda)):
@@ -98,7 +103,7 @@ def _book_pairs(host: str, booking: Booking, agenda: Agenda) -> None:
     pairs = turns[booking.number % len(turns)]
     booking.add_node([booking.make.inside(host, pair, "GPUs in pairs") for pair in pairs])
     # Without an NVSwitch, a pair compares only with the same pair of other nodes.
-    for peer in () if _is_switched(kind) else _spare_nodes(kind, booking, agenda, 2):
+    for peer in () if _is_switched(kind) else _spare_nodes(kind, booking, agenda, 2, host):
         booking.add_node([booking.make.inside(peer, pair, "GPUs in pairs") for pair in pairs])
 
 
@@ -108,19 +113,29 @@ def book_controls(booking: Booking, agenda: Agenda) -> None:
     alone = (
         trial.hosts[0] for trial in booking.trials if len(trial.hosts) == 1 and not trial.settings.loopback
     )
-    for kind, hosts in grouped(alone, agenda.topology.kinds.__getitem__).items():
+    topology = agenda.topology
+    for (kind, _), hosts in grouped(
+        alone, lambda host: (topology.kinds[host], topology.domain_of.get(host))
+    ).items():
         if whole.issuperset(hosts):
-            for host in _spare_nodes(kind, booking, agenda, kind.gpus):
+            for host in _spare_nodes(kind, booking, agenda, kind.gpus, hosts[0]):
                 booking.add_node([booking.make.alone(host)])
 
 
-def _spare_nodes(kind: Kind, booking: Booking, agenda: Agenda, gpus: int) -> list[str]:
+def _spare_nodes(kind: Kind, booking: Booking, agenda: Agenda, gpus: int, near: str) -> list[str]:
     """Healthy nodes for controls, less those that already run such a trial."""
     suspects = {part.host for part in agenda.suspects}
     inside = (trial for trial in booking.trials if len(trial.hosts) == 1 and len(trial.gpus) == gpus)
-    running = {trial.hosts[0] for trial in inside if trial.hosts[0] in kind.hosts} - suspects
-    idle = (host for host in kind.hosts if host not in booking.hosts and host not in agenda.out_hosts)
-    return list(islice((host for host in idle if host not in suspects), max(CONTROLS - len(running), 0)))
+    running = {trial.hosts[0] for trial in inside} - suspects
+    domain_of = agenda.topology.domain_of
+    like = [host for host in kind.hosts if domain_of.get(host) == domain_of.get(near)]
+    idle = (host for host in like if host not in booking.hosts and host not in agenda.out_hosts)
+    return list(
+        islice(
+            (host for host in idle if host not in suspects),
+            max(CONTROLS - len(running.intersection(like)), 0),
+        )
+    )
 
 
 def _is_switched(kind: Kind) -> bool:

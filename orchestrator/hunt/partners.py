@@ -91,7 +91,9 @@ def find_partner(
     elsewhere = neighbours(port, agenda) if port in topology.leaf_of else ()
     across = first(other for other in elsewhere if booking.is_free(other) and booking.may_cross(port, other))
     may_loop = len(topology.kinds[port.host].hosts) < FEW_NODES and not topology.host_memory
-    own = first(topology.ports_of(port.host)) if may_loop else []
+    gpu_of = topology.gpus_by_nic(topology.kinds[port.host])
+    mates = (other for other in topology.ports_of(port.host) if gpu_of[other.nic] != gpu_of[port.nic])
+    own = first(mates) if may_loop and not topology.is_striped(topology.kinds[port.host]) else []
     return min(chain(across, near, own) if far else chain(near, across, own), key=met, default=None)
 
 

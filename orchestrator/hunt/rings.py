@@ -99,6 +99,8 @@ class _Rings:
         return ports if enough and self._topology.plane_of[rail] not in self._busy_planes else []
 
     def _add(self, ports: Sequence[Port], purpose: str, static: bool = False) -> None:
+        if not all(map(self._booking.is_free, ports)):  # another rail of the same GPUs has a ring
+            return
         self._booking.add(self._booking.make.ring(ports, purpose, static))
         self._booking.ring_planes.add(self._topology.plane_of[self._topology.rail_of(ports[0])])
 

@@ -182,7 +182,9 @@ class _Survey:
     def _wants_load(self, leaf: str) -> bool:
         agenda, switch = self._agenda, self._topology.switches[leaf]
         full = agenda.diagnosis.exchanges.full.get(leaf, [])
-        if switch.uplinks == 1 or len(full) >= PAIRINGS or leaf not in agenda.diagnosis.exchanges.of:
+        own = agenda.diagnosis.exchanges.of.get(leaf, [])
+        in_waves = {each.pairs[0].round for each in own if not each.pairs[0].observation.result.overlapped}
+        if switch.uplinks == 1 or max(len(full), len(in_waves)) >= PAIRINGS or not own:
             return False
         checked_by_a_ring = switch.uplinks and self._topology.adaptive
         if Component("uplinks", switch=leaf) in agenda.unrefuted:

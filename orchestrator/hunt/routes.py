@@ -11,6 +11,7 @@ from orchestrator.hunt.booking import Booking
 from orchestrator.topology import Component, Port
 from orchestrator.topology.routing import unknown_static
 
+MOST_LOADS = 8
 MATES = 8  # leaves that are tried as a leaf's partner
 
 
@@ -94,11 +95,25 @@ def book_load(leaf: str, booking: Booking, agenda: Agenda) -> None:
     for mate in (mate for mate in mates if not (booking.flows[leaf] or booking.flows[mate])):
         own, others = (grouped(ready_ports(name, booking, agenda), topology.rail_of) for name in (leaf, mate))
         pairs = [pair for rail in own for pair in zip(own[rail], others.get(rail, ()), strict=False)]
-        room = min(each.uplinks or each.size for each in (switch, topology.switches[mate]))
-        if min(len(pairs), room) >= full_load(switch) and booking.fits(*pairs[0]):
+        both = switch, topology.switches[mate]
+        room = min(full_load(each, topology) if topology.ecmp else each.uplinks or each.size for each in both)
+        least = room if topology.ecmp else full_load(switch, topology)
+        if min(len(pairs), room) >= least and booking.fits(*pairs[0]):
             for pair in pairs[:room]:
-                booking.add_pair(*pair, booking.make.pair(pair, "uplinks under load"), 0)
+                # Under ECMP the load is static, since adaptive routing would steer round a bad uplink.
+                booking.add_pair(*pair, booking.make.pair(pair, "uplinks under load", topology.ecmp), 0)
             return
+
+
+def book_sprayed_survey(booking: Booking, agenda: Agenda) -> None:
+    """Under ECMP no route can be taken again, so each leaf's uplinks are loaded together."""
+    exchanges, bad = agenda.diagnosis.exchanges, bad_leaves(agenda)
+    for leaf in agenda.topology.switches:
+        rounds = {exchange.pairs[0].round for exchange in exchanges.of.get(leaf, ())}
+        in_question = Component("uplinks", switch=leaf) in agenda.unrefuted
+        wanted = in_question or not exchanges.has_passed(leaf)
+        if wanted and leaf not in bad and len(rounds) < MOST_LOADS and not booking.flows[leaf]:
+            book_load(leaf, booking, agenda)
 
 
 def mates_of(leaf: str, agenda: Agenda) -> Iterator[str]:
@@ -113,4 +128,9 @@ def mates_of(leaf: str, agenda: Agenda) -> Iterator[str]:
 def ready_ports(leaf: str, booking: Booking, agenda: Agenda) -> list[Port]:
     topology = agenda.topology
     tested = (port for port in topology.switches[leaf].ports if topology.rail_of(port) in topology.rails)
-    return [port for port in tested if agenda.is_unsuspected(port) and booking.is_free(port)]
+    ready = (port for port in tested if agenda.is_unsuspected(port) and booking.is_free(port))
+    # Two ports of one GPU cannot be in the same round.
+    by_gpu = grouped(
+        ready, lambda port: (port.host, topology.gpus_by_nic(topology.kinds[port.host])[port.nic])
+    )
+    return [ports[booking.number % len(ports)] for ports in by_gpu.values()]

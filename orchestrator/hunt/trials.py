@@ -20,6 +20,7 @@ RING_S_PER_NODE = 170e-6  # each node's share of a ring's message, long beside t
 ROWS, STEADY_ROWS, FLAP_ROWS = 3, 6, 24  # of two samples each; 48 meet a flap that spoils one in ten
 ITERS, WARMUP = 4, 1
 FLAP_WATCH_S, PROBE_FLAP_WATCH_S = 3.0, 0.4
+SPRAY = (("NCCL_IB_QPS_PER_CONNECTION", "16"),)  # with few, a flow's luck with ECMP's hash would set its rate
 GAUGE_SIZES, GAUGE_BUDGET_S = Sizes(2**18, 2**26, 4), 0.03
 
 
@@ -58,6 +59,10 @@ class Trials:
         size = min(_size(rough_busbw(trial, kind, self._engine) if kind.gpu else 10 * USUAL_NIC_GBS), 2**30)
         return replace(trial, sizes=Sizes(size, size, samples=STEADY_ROWS))
 
+    def between_trays(self, hosts: tuple[str, str], purpose: str) -> Trial:
+        trial = self.inside(hosts[0], tuple(range(self._topology.kinds[hosts[0]].gpus)), purpose)
+        return replace(trial, hosts=hosts, settings=replace(trial.settings, nvlink=True, mnnvl=True))
+
     def pair(self, ports: Sequence[Port], purpose: str, static: bool = False) -> Trial:
         """Many short samples, so that a flap shows. Two ports of one node make a loop through its NICs."""
         kind = self._topology.kinds[ports[0].host]
@@ -84,11 +89,13 @@ class Trials:
     def _network(self, ports: Sequence[Port], purpose: str, static: bool, rows: int) -> Trial:
         topology, rail = self._topology, self._topology.rail_of(ports[0])
         size, on_gpus = _size(self._rate(rail.kind)), not topology.host_memory
+        has_static_routes = on_gpus and (topology.adaptive or not topology.ecmp)
         settings = Settings(
             gdr=self._agenda.gdr_for(rail),
             algo="Ring" if on_gpus else None,  # a tree flatters two nodes
-            adaptive_routing=False if static and on_gpus else topology.adaptive or None,
-            nics=(rail.nic,) if rail.nic else (),
+            adaptive_routing=False if static and has_static_routes else topology.adaptive or None,
+            nics=(rail.nic,) if rail.nic and not topology.is_striped(rail.kind) else (),
+            env=SPRAY if topology.sprays else (),
         )
         return Trial(
             "",
@@ -105,7 +112,8 @@ class Trials:
         )
 
     def _rate(self, kind: Kind) -> float:
-        return self._gauged.get(kind, nic_gbs(kind.nic_gbps) if kind.nic_gbps else USUAL_NIC_GBS)
+        nics = len(kind.nics_of(0)) or 1 if self._topology.is_striped(kind) else 1
+        return self._gauged.get(kind, nics * nic_gbs(kind.nic_gbps) if kind.nic_gbps else USUAL_NIC_GBS)
 
     def _flap_rows(self, kind: Kind) -> int:
         row_s = 2 * _size(self._rate(kind)) / self._rate(kind) / 1e9

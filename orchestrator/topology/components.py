@@ -8,7 +8,8 @@ from orchestrator.topology.ibnetdiscover import SwitchPort
 
 ComponentKind = Literal[
     "node",  # a host as a whole: all its trials need it
-    "board",  # what joins the GPUs of a node
+    "board",  # what joins the GPUs of a node. With `detail` ACROSS, what joins them to other nodes' by NVLink
+    "domain",  # the NVSwitches of an NVLink domain. `detail` has its name, and ACROSS for their part between nodes
     "gpu",
     "port",  # a NIC with its slot and its cable. `detail` is its direction, where trials go one way
     "switch",  # a leaf
@@ -23,6 +24,7 @@ ComponentKind = Literal[
     "cluster",  # the hardware design and settings that all the nodes of one kind have in common
     "launch",  # the launcher and the software that every trial needs
 ]
+ACROSS = "NVLink between nodes"
 OF_TABLES = ("spine", "link", "cable")  # only forwarding tables tell which trials load these
 Direction = Literal["send", "receive"]
 
@@ -58,6 +60,10 @@ class Component(NamedTuple):
         return self.detail if isinstance(self.detail, Port) else Port(self.host or "", self.nic)
 
     @property
+    def domain(self) -> str:
+        return cast(tuple[str, ...], self.detail)[0]
+
+    @property
     def ends(self) -> tuple[SwitchPort, SwitchPort]:
         """Of a link or a cable."""
         return cast(tuple[SwitchPort, SwitchPort], self.detail)
@@ -73,6 +79,8 @@ class Component(NamedTuple):
     def __str__(self) -> str:
         if self.kind in ("link", "cable"):
             return "the cable between {} and {}".format(*self.cable.ends)
+        if self.kind == "domain":
+            return f"the NVLink domain {self.domain}"
         if self.kind == "spine":
             return str(self.detail)
         if self.kind == "gpu":

@@ -56,7 +56,11 @@ class Topology:
             self._fabric.adaptive_routing
         )  # it cannot ask for static routes
         self.ecmp = self._fabric.kind != "infiniband"  # every connection draws a path of its own
-        domains = self._fabric.nvlink_domains
+        # A flow that is sprayed over many queue pairs loads every uplink.
+        self.sprays = self._fabric.kind == "roce" and not (
+            host_memory or (inventory and inventory.sockets_on_purpose)
+        )
+        domains = () if host_memory else self._fabric.nvlink_domains
         self.domain_of = {host: each.name for each in domains for host in each.hosts if host in self.kinds}
         self.has_tables = self.wiring.routes is not None
 
@@ -103,10 +107,13 @@ class Topology:
         written = {leaf.name: list(self._designed_ports(leaf)) for leaf in self._fabric.leaves}
         return written or self.wiring.leaves
 
+    def _nics_on_map(self, kind: Kind) -> Iterable[str | None]:
+        return _stripes(kind) if self.is_striped(kind) else kind.nics or (None,)
+
     def _designed_ports(self, leaf: Leaf) -> Iterator[Port]:
         usual = next((self.kinds[host] for host in leaf.hosts if host in self.kinds), None)
         for host in leaf.hosts if usual else ():
-            nics = (self.kinds.get(host) or usual).nics or (None,)  # type: ignore[union-attr]
+            nics = self._nics_on_map(self.kinds.get(host) or usual)  # type: ignore[arg-type]
             yield from (Port(host, nic) for nic in nics if not leaf.nics or nic in leaf.nics)
 
     @cached_property
@@ -241,7 +248,7 @@ class Topology:
 
     def leaves_of(self, host: str) -> tuple[tuple[str | None, str], ...]:
         """Each NIC of a host that is on the map, and its leaf."""
-        nics = (self.kinds[host].nics or (None,)) if host in self.kinds else ()
+        nics = self._nics_on_map(self.kinds[host]) if host in self.kinds else ()
         return tuple((nic, leaf) for nic in nics if (leaf := self.leaf_of.get(Port(host, nic))))
 
     @cached_property

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from orchestrator.config.inventory import Kind
 from orchestrator.model import RINGS, Trial
 from orchestrator.topology import routing
-from orchestrator.topology.components import Component, Port
+from orchestrator.topology.components import ACROSS, Component, Port
 from orchestrator.topology.graph import Topology, stripe_of
 from orchestrator.topology.links import Links
 
@@ -68,15 +68,25 @@ class Traffic:
         """The hardware whose speed is the trial's limit. A sweep repeats its node sets, so they are kept."""
         nics = self.nics(trial, kind)
         one_way = self.topology.host_memory and trial.collective == "broadcast" and len(trial.hosts) > 1
-        key = trial.hosts, nics or trial.gpus, self.is_adaptive(trial), one_way
+        key = trial.hosts, nics or (trial.gpus, trial.settings.nvlink), self.is_adaptive(trial), one_way
         if key not in self._components:
-            found = self._on_network(trial, nics, one_way) if nics else gpus_of(trial)
+            found = self._on_network(trial, nics, one_way) if nics else self._on_nvlink(trial)
             self._components[key] = tuple(dict.fromkeys(found))
         return self._components[key]
 
+    def _on_nvlink(self, trial: Trial) -> Iterator[Component]:
+        """In a domain, even the GPUs of one node talk through the rack's NVSwitches."""
+        yield from gpus_of(trial)
+        domain = self.topology.domain_of.get(trial.hosts[0]) if trial.hosts else None
+        if domain and trial.settings.nvlink is not False and trial.collective != "host_to_gpu":
+            yield Component("domain", detail=(domain,))
+            if len(trial.hosts) > 1:
+                yield Component("domain", detail=(domain, ACROSS))
+                yield from (Component("board", host, detail=ACROSS) for host in trial.hosts)
+
     def _on_network(self, trial: Trial, nics: Nics, one_way: bool) -> Iterator[Component]:
         topology, hosts = self.topology, trial.hosts
-        static = not self.is_adaptive(trial)  # an adaptive flow spreads, so no one link can hold it back
+        static = not (self.is_adaptive(trial) or topology.ecmp)  # or else the flow has no link of its own
         route = self.links.loaded if self.links else partial(routing.unknown_static, topology)
         hops = list(zip(hosts, hosts[1:] if one_way else hosts[1:] + hosts[:1], strict=False))
         for nic in nics:
@@ -102,6 +112,8 @@ class Traffic:
         """By leaf or group of leaves, the traffic that leaves it, in NICs at full rate."""
         topology = self.topology
         if len(trial.hosts) == 1 or not topology.switches or not all(map(topology.kinds.get, trial.hosts)):
+            return Counter()
+        if self.stays_on_nvlink(trial):
             return Counter()
         cablings = tuple(map(self._cablings[0].__getitem__, trial.hosts))
         nics = self.nics(trial, topology.kinds[trial.hosts[0]])
