@@ -224,6 +224,8 @@ class Diagnosis:
         def is_echo(case: Case) -> bool:
             if case.symptom == "below" and not case.suspect.first.nics and case.component.host in slow_alone:
                 return True
+            if case.symptom == "short" and case.standing == "unproved" and "routing" in speaker:
+                return True  # its flows collided
             faults = (_fault_of(part, wide) for part in case.contenders for wide in (True, False))
             others = (speaker.get(fault, case) for fault in faults)
             return case not in speaker.values() and any(other is not case for other in others)
@@ -315,7 +317,11 @@ def _share_standings(cases: Sequence[Case], topology: Topology) -> None:
     slow_hosts.update(host for host, nics in sure.items() if nics > 1)
     busy = any(case.standing == "busy" for case in cases)
     # With less capacity, a ring is slow on adaptive and static routes alike.
-    weakened = any(case.is_sure and case.component.kind in (*LINKS, "uplinks", "spine") for case in cases)
+    weakened = any(
+        case.standing == "proved" if case.component.kind == "uplinks" else case.is_sure
+        for case in cases
+        if case.component.kind in (*LINKS, "uplinks", "spine")
+    )
     for case in cases:
         if weakened and case.routing_cause == "adaptive-routing-off":
             case.routing_cause = None

@@ -296,11 +296,15 @@ def test_a_node_whose_only_like_partners_are_behind_a_bad_uplink_is_not_blamed()
     assert not any(finding.host for finding in verdict.findings)
 
 
-def test_nics_that_no_gpu_uses_are_said_to_be_untested():
-    fault = {"cause": "slow-switch", "leaf": "leaf0", "share": 0.6}
-    verdict = rehearse(cluster(12, gpus=1, rails=False, faults=[fault])).verdict
-    assert verdict.status != "pass"
-    assert any("mlx5_1" in note for note in verdict.advice)
+def test_a_second_nic_of_the_only_gpu_is_tested_too():
+    fault = {"cause": "slow-link", "host": host(5), "nic": "mlx5_1", "share": 0.5}
+    assert rehearse(cluster(12, gpus=1, rails=False, faults=[fault])).named == {place(fault)}
+
+
+@pytest.mark.parametrize("seed", [2, 4])
+def test_a_leaf_whose_flows_collide_for_want_of_adaptive_routing_is_not_blamed(seed):
+    fault = {"cause": "adaptive-routing-off"}
+    assert rehearse(cluster(faults=[fault], seed=seed)).named == {place(fault)}
 
 
 def test_one_round_in_which_every_launch_fails_does_not_end_the_survey():
