@@ -258,8 +258,9 @@ DIAGNOSED = {
     ),
     "nvlink-unused": Cause(
         "host",
-        "used host memory in place of NVLink",
-        "Check `nvidia-smi nvlink -s`, the fabric manager, and /etc/nccl.conf for a stray P2P setting.",
+        "did not use NVLink where it should",
+        "Check `nvidia-smi nvlink -s`, the fabric manager, and /etc/nccl.conf for a stray P2P or cuMem setting. "
+        "Between nodes, `nvidia-smi -q` must show the fabric as Completed, with the same clique id as its peers.",
     ),
     "slow-link": Cause(
         "host",

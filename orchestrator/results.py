@@ -5,9 +5,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from orchestrator.config.fabric import Fabric
 from orchestrator.config.hostlist import fold
 from orchestrator.config.inventory import Inventory, Kind
 from orchestrator.logs import Diagnosis, Log, LogRun, Row, Transport, read_log
+from orchestrator.logs.transports import only_nvlink
 from orchestrator.model import Round, Step, Trial
 from orchestrator.store import Run
 
@@ -25,6 +27,8 @@ class Flaw:
     nics: tuple[str, ...] = ()
 
 
+_NO_FABRIC = Fabric()
+_OF_NICS = ("socket-fallback", "gdr-unavailable", "node-mismatch")
 WRONG_DATA = Flaw("wrong-data", "the data check found wrong values")
 
 
@@ -80,13 +84,27 @@ def read_results(run: Run) -> list[Result]:
 
 def read_round(run: Run, round_: Round, steps: Mapping[str, Step]) -> list[Result]:
     inventory = run.setup.inventory
-    results = [
-        prove(trial, steps[trial.id], read_log(run.log_file(trial.id)), inventory) for trial in round_.trials
-    ]
+    results = []
+    for trial in round_.trials:
+        log = read_log(run.log_file(trial.id))
+        if _strayed_onto_nvlink(trial, log) and not run.records_mnnvl(round_.number):
+            trial = _as_nvlink_trial(trial, log)
+        results.append(prove(trial, steps[trial.id], log, inventory))
     waves = _waves(steps)
     if not any(waves.values()):
         return results
     return [replace(each, wave=waves.get(each.trial.id, 0), overlapped=False) for each in results]
+
+
+def _strayed_onto_nvlink(trial: Trial, log: Log) -> bool:
+    may_not = len(trial.hosts) > 1 and not trial.settings.mnnvl
+    return may_not and any(each.mnnvl for each in log.transports.values())
+
+
+def _as_nvlink_trial(trial: Trial, log: Log) -> Trial:
+    """Before trials had the setting `mnnvl`, the site's variables decided. The log tells what was measured."""
+    gdr = None if only_nvlink(log.transports.values()) else trial.settings.gdr
+    return replace(trial, settings=replace(trial.settings, mnnvl=True, gdr=gdr))
 
 
 def _waves(steps: Mapping[str, Step]) -> dict[str, int]:
@@ -109,14 +127,42 @@ def prove(trial: Trial, step: Step, log: Log, inventory: Inventory | None = None
     one_machine = inventory is not None and inventory.launcher.kind == "local"
     if log.causes and inventory and inventory.sockets_on_purpose:  # NCCL does not log that NCCL_NET is set
         log = replace(log, causes=[each for each in log.causes if each.cause != "socket-fallback"])
+    on_nvlink = _within_a_domain(trial, inventory)
+    if log.causes and on_nvlink:  # it needs no NIC
+        log = replace(log, causes=[each for each in log.causes if each.fatal or each.cause not in _OF_NICS])
     names = _inventory_names(trial, log, one_machine)
     result = Result(trial, step, log, names)
     flaw = _bad_ending(result) or _wrong_ranks(trial, log.runs, one_machine, inventory) or _missing_rows(log)
     if flaw or log.labels.get("engine") == "probe-host":
         return replace(result, flaw=flaw, unverified=None if flaw else log.labels.get("unverified"))
     transports = {result.name(host): transport for host, transport in log.transports.items()}
-    flaw = _wrong_transport(trial, transports, inventory)
-    return replace(result, flaw=flaw, unverified=None if flaw else _unproven(trial, log.runs[0], transports))
+    if _strayed_onto_nvlink(trial, log):
+        flaw = _departure("it used NVLink between nodes, and so did not measure the NICs")
+    else:
+        flaw = _nvlink_unused(trial, transports, inventory) or _wrong_transport(trial, transports, inventory)
+    unverified = None if flaw else _unproven(trial, log.runs[0], transports, on_nvlink)
+    return replace(result, flaw=flaw, unverified=unverified)
+
+
+def _within_a_domain(trial: Trial, inventory: Inventory | None) -> bool:
+    return len(trial.hosts) > 1 and (inventory.fabric if inventory else _NO_FABRIC).stays_on_nvlink(trial)
+
+
+def _nvlink_unused(
+    trial: Trial, transports: Mapping[str, Transport], inventory: Inventory | None
+) -> Flaw | None:
+    """One node that is not ready sends all to the NICs, so showing NET does not make a host the culprit."""
+    if not (trial.settings.mnnvl and any(each.networks for each in transports.values())):
+        return None
+    if not _within_a_domain(trial, inventory):
+        domains = [inventory.fabric.domain_of.get(host) for host in trial.hosts] if inventory else []
+        known = list(filter(None, domains))
+        if len(set(known)) == len(known) or any(each.mnnvl for each in transports.values()):
+            return None
+    unready = tuple(host for host, each in transports.items() if each.fabric_unready)
+    text = "NCCL took the NICs, not NVLink, between nodes of one domain"
+    text += f": the GPUs of {fold(unready)} have not joined it" if unready else ""
+    return Flaw("wrong-transport", text, unready, "nvlink-unused")
 
 
 def _inventory_names(trial: Trial, log: Log, one_machine: bool) -> dict[str, str]:
@@ -220,7 +266,8 @@ def _departures(trial: Trial, transport: Transport, inventory: Inventory | None)
     elif settings.gdr is False and transport.gdr:
         yield _departure("used GDR, though it was off")
     if _over_network(trial):
-        yield from _wrong_nics(trial, transport, inventory, kind)
+        if not (_within_a_domain(trial, inventory) or transport.libfabric or (kind and kind.striped)):
+            yield from _wrong_nics(trial, transport, inventory, kind)
     elif transport.networks and settings.nvlink is not None:
         yield _departure("used its NICs between its own GPUs")
     if transport.p2p and (settings.nvlink is False or settings.loopback):
@@ -245,18 +292,31 @@ def _wrong_nics(
         yield _departure(f"also had {', '.join(sorted(seen - wanted))}")
 
 
-def _unproven(trial: Trial, run: LogRun, transports: Mapping[str, Transport]) -> str | None:
+def _unproven(trial: Trial, run: LogRun, transports: Mapping[str, Transport], on_nvlink: bool) -> str | None:
     if not run.ranks:
         return "the log lists no ranks"
     if all(row.wrong is None for row in run.rows):
         return "the data was not checked"
+    if on_nvlink:
+        return None if only_nvlink(transports.values()) else "the log shows no NVLink between nodes"
     if _over_network(trial):
-        shown = any(each.networks for each in transports.values())
-        return None if shown else "the log shows no network transport"
+        return _unproven_network(trial, [each for each in transports.values() if each.networks])
     if trial.settings.nvlink and not any(each.p2p for each in transports.values()):
         return "the log shows no GPU-to-GPU transport"
     if trial.settings.nvlink is False and not any(each.shm for each in transports.values()):
         return "the log shows no transport through host memory"
+    return None
+
+
+def _unproven_network(trial: Trial, transports: Sequence[Transport]) -> str | None:
+    if not transports:
+        return "the log shows no network transport"
+    if not trial.settings.nics or any("Socket" in each.networks for each in transports):
+        return None
+    if any(each.libfabric for each in transports):
+        return "libfabric chose the NICs, whatever was asked for; on EFA, set `fabric.kind: efa`"
+    if not all(each.nics for each in transports):
+        return "the log does not show which NIC was used; if the plugin ignores NCCL_IB_HCA, remove `nics`"
     return None
 
 

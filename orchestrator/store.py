@@ -241,6 +241,11 @@ class Run:
                 steps = {trial.id: _step(**records[trial.id]) for trial in trials}
             yield round_, steps
 
+    def records_mnnvl(self, number: int) -> bool:
+        """A round from before that setting left NVLink between nodes to the site."""
+        with _json_in(self.round_folder(number) / "round.json") as plan:
+            return any("mnnvl" in trial["settings"] for trial in plan["trials"])
+
     @contextmanager
     def lock(self, wait_s: float = 0) -> Iterator[None]:
         """Held by whoever writes to the folder. The system frees it when its holder dies."""

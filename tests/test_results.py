@@ -109,3 +109,51 @@ def test_a_probe_that_could_not_prove_its_nic_is_marked(judge):
 def test_where_the_log_cannot_tell_the_figure_is_kept_and_marked(judge):
     result = judge(log(via=""), gdr=True)
     assert (result.status, len(result.rows)) == ("unverified", 1)
+
+
+@pytest.mark.parametrize(
+    "devices",
+    [
+        "[0]mlx5_0:1/IB/SHARP [1]mlx5_1:1/IB/SHARP",
+        "[0]={[0] mlx5_0:1/RoCE, [1] mlx5_1:1/RoCE}",
+        "[0]mlx5_0_dma:1/IB [1]mlx5_1_dma:1/IB",
+        "[0]mlx5_0:1/IB [1]mlx5_0_dma:1/IB [2]mlx5_1:1/IB [3]mlx5_1_dma:1/IB",
+        "[0]mlx5_0:1:0:2/RoCE [1]mlx5_1:1:0:3/RoCE",
+    ],
+)
+def test_every_form_of_the_device_list_proves_its_nics(judge, devices):
+    listed = "".join(
+        f"{host}:7:8 [0] NCCL INFO NET/IB : Using {devices} [RO]\n" for host in ("gpu01", "gpu02")
+    )
+    text = listed + log(via=f"{GDR}(PCI)/flush=Always")
+    result = judge(text, gdr=True, nics=("mlx5_0", "mlx5_1"))
+    assert result.status == "ok"
+    assert result.log.transports["gpu01"].nics_used == ["mlx5_0", "mlx5_1"][: 1 + ("{" in devices)]
+    assert judge(text, nics=("mlx5_0", "mlx5_1", "mlx5_2")).flaw.nics == ("mlx5_2",)
+
+
+@pytest.mark.parametrize(
+    ("via", "said"), [("[send] via NET/Libfabric/0/GDRDMA", "fabric.kind: efa"), (GDR, "which NIC")]
+)
+def test_a_nic_that_the_log_does_not_show_is_not_proven(judge, via, said):
+    result = judge(log(via=via), nics=("mlx5_0",))
+    assert result.status == "unverified" and said in result.unverified
+
+
+def test_nvlink_between_nodes_is_no_measurement_of_the_nics(judge):
+    flaw = judge(log(via="via P2P/MNNVL"), gdr=True).flaw
+    assert (flaw.kind, flaw.cause, flaw.hosts) == ("wrong-transport", None, ())
+
+
+def test_an_nvlink_trial_needs_no_nic(judge):
+    text = log(via="via P2P/MNNVL", said="NET/IB : Using [0]mlx5_0:1/IB")
+    result = judge(text, nvlink=True, mnnvl=True)
+    assert (result.status, result.causes) == ("ok", [])
+    assert judge(log(via=""), nvlink=True, mnnvl=True).status == "unverified"
+
+
+@pytest.mark.parametrize(("state", "hosts"), [(3, ()), (2, ("gpu02",))])
+def test_an_nvlink_trial_on_the_nics_names_only_a_host_that_says_it_is_not_ready(judge, state, hosts):
+    said = f"MNNVL busId 0x801000 fabric UUID 1f.2e cliqueId 0x7ffe state {state} healthMask 0xaa"
+    flaw = judge(log(said=said), nvlink=True, mnnvl=True).flaw
+    assert (flaw.cause, flaw.hosts) == ("nvlink-unused", hosts)

@@ -32,6 +32,7 @@ TCP_SURE_GBS = 0.25  # beyond this, the CPUs may be the limit
 FAR_BELOW_NIC = 0.5  # of one NIC's rate, which any GPU can fill
 FAR_BELOW_PCIE = 0.25  # of a slot's rate, which bridges and host memory still leave
 USUAL_PCIE_GEN = 5
+DOMAIN_NICS = 16  # NCCL searches for no more rings than this, so a domain may leave its other NICs idle
 
 
 class Case(NamedTuple):
@@ -47,6 +48,7 @@ class Case(NamedTuple):
     contended: bool = False  # flows may collide by design
     alone_gbs: float | None = None  # what the slowest of the nodes gave by itself, with these GPUs
     tcp: bool = False  # NCCL used sockets
+    domains: tuple[int, ...] = ()  # with NVLink between nodes: how many of the nodes are in each domain
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,8 +84,12 @@ def expect(case: Case) -> Expected:
         expected = _without_low(_network(case), "GPUs that talk through their NICs")
     elif case.nodes == 1:
         expected = _inside(case)
+    elif len(case.domains) == 1:
+        return expect(_as_one_node(case, case.nodes))
     elif case.tcp:
         expected = _over_tcp(case)
+    elif 0 < len(case.domains) < case.nodes:
+        return _across_domains(case)
     elif len(case.gpus) == 1:
         expected = _network(case)
     else:
@@ -97,7 +103,7 @@ def expect(case: Case) -> Expected:
 def far_below(case: Case) -> float | None:
     """For a ring across nodes that has no range: the figure that misses the link rate, whatever the GPU."""
     kind = case.kind
-    if not kind.nic_gbps or case.tcp or case.host_memory:
+    if not kind.nic_gbps or case.tcp or case.host_memory or len(case.domains) == 1:
         return None
     slot = PCIE_X16_GBS[(kind.gpu and kind.gpu.pcie_gen) or USUAL_PCIE_GEN]
     link = nic_gbs(kind.nic_gbps) * case.uplink_share
@@ -106,6 +112,30 @@ def far_below(case: Case) -> float | None:
     else:
         least = min(link * FAR_BELOW_NIC, slot * FAR_BELOW_PCIE)
     return least / 2 if case.settings.gdr is False else least
+
+
+def _as_one_node(case: Case, nodes: int) -> Case:
+    """NCCL treats the nodes of an NVLink domain as one."""
+    return Case(case.kind, case.collective, 1, tuple(range(nodes * len(case.gpus))), case.settings)
+
+
+def _across_domains(case: Case) -> Expected:
+    """The smallest domain has the fewest NICs to send with."""
+    inside = _inside(_as_one_node(case, max(case.domains)))
+    if not case.kind.nic_gbps or case.collective not in RINGS:
+        what = "this collective across domains" if case.kind.nic_gbps else "NICs of unknown rate"
+        return _for_settings(_without_low(replace(inside, bottleneck=""), what), case)
+    nics = min(min(case.domains) * _nic_counts(case)[0], DOMAIN_NICS)
+    own = _network(case._replace(settings=replace(case.settings, algo="Ring")))
+    assert own.low is not None
+    network = own.low / _nic_counts(case)[0] * nics
+    low = inside.low and min(inside.low, network) * OWN_CHOICE_SHARE
+    text = (
+        f"the lesser of: {inside.arithmetic}; and: {nics} NICs of a domain, sure of {figure(network)}; "
+        f"x {OWN_CHOICE_SHARE} across domains"
+    )
+    bottleneck = own.bottleneck if inside.low and network < inside.low else inside.bottleneck
+    return _for_settings(Expected(low, inside.high, bottleneck, text, inside.ceilings), case)
 
 
 def _inside(case: Case) -> Expected:
@@ -146,7 +176,7 @@ def _fully_linked(case: Case) -> bool:
         return False
     whole = len(case.gpus) == installed
     if gpu.nvswitch:
-        return installed > 4 or (whole and installed == 4)
+        return gpu.nvlink_domain or installed > 4 or (whole and installed == 4)
     return whole and installed == 8 and case.collective in RINGS
 
 
@@ -192,8 +222,10 @@ def _nic_counts(case: Case) -> tuple[int, int]:
     """The NICs that the GPUs are sure to use, and the most that they may."""
     kind = case.kind
     allowed = len(case.settings.nics or kind.nics) or max(kind.gpus, 1)
-    own = len({kind.nic_of(gpu) for gpu in case.gpus})
-    return min(own, allowed), allowed if len(case.gpus) > 1 else 1
+    beside = {nic for gpu in case.gpus for nic in kind.nics_of(gpu)}
+    beside &= set(case.settings.nics or beside)
+    own = min(max(len(beside), len({kind.nic_of(gpu) for gpu in case.gpus})), allowed)
+    return own, allowed if len(case.gpus) > 1 else own
 
 
 def _network_shares(case: Case) -> tuple[float, float, str]:

@@ -1,5 +1,6 @@
 """A result with all that it takes to judge it, whether it came from a run folder or a loose log."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
@@ -190,7 +191,18 @@ class Measurement:
             contended=self.load.contended,
             alone_gbs=self.alone_gbs,
             tcp=self.kind.sockets or any("Socket" in transport.networks for transport in transports),
+            domains=self._domains,
         )
+
+    @property
+    def _domains(self) -> tuple[int, ...]:
+        trial = self.result.trial
+        if not trial.settings.mnnvl:
+            return ()
+        domain_of = self.origin.topology.domain_of
+        if self.origin.traffic.stays_on_nvlink(trial):
+            return (len(self.hosts),)
+        return tuple(sorted(Counter(domain_of.get(host, (host,)) for host in self.hosts).values()))
 
 
 def of_results(origin: Origin, results: Iterable[Result], prefix: str = "") -> Iterator[Measurement]:
@@ -253,7 +265,9 @@ def _in_effect(settings: Settings, site: Variables, kind: Kind) -> Settings:
         algo=dict(settings.env).get("NCCL_ALGO") or settings.algo or implied.algo,
         proto=settings.proto or implied.proto,
         channels=settings.channels or implied.channels,
-        nics=settings.nics or _chosen_nics(variables.get("NCCL_IB_HCA", ""), kind.nics),
+        nics=()
+        if kind.striped
+        else settings.nics or _chosen_nics(variables.get("NCCL_IB_HCA", ""), kind.nics),
     )
 
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
 from typing import Annotated, Any, Literal, get_args
 
@@ -11,6 +12,7 @@ from orchestrator.config import hostlist
 from orchestrator.config.document import Place
 from orchestrator.config.fields import Axis, Hosts, Line, Section, Switch, one_of
 from orchestrator.config.leaves import Leaves, hosts_up_to
+from orchestrator.model import Trial
 
 ServiceLevel = Annotated[int, Field(ge=0, le=15)]
 File = Annotated[Line, Field(min_length=1)]
@@ -72,6 +74,17 @@ class Fabric(Section):
     """The devices behind the labels in `ibnetdiscover`, as in {HCA-1: mlx5_0}."""
     adapters: File | None = None
     """A port's GUID, its host and its NIC on each line, for adapters that `ibnetdiscover` does not name."""
+
+    @cached_property
+    def domain_of(self) -> dict[str, str]:
+        return {host: domain.name for domain in self.nvlink_domains for host in domain.hosts}
+
+    def stays_on_nvlink(self, trial: Trial) -> bool:
+        """It may use NVLink between nodes, and needs no NIC. Where no domain is known, its GDR setting tells."""
+        if not trial.settings.mnnvl:
+            return False
+        domains = set(map(self.domain_of.get, trial.hosts))
+        return trial.settings.gdr is None if domains == {None} else len(domains) == 1
 
     @property
     def files(self) -> dict[str, str]:

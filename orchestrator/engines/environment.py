@@ -48,9 +48,16 @@ def _network(trial: Trial, inventory: Inventory) -> dict[str, str]:
     settings, env = trial.settings, {}
     if len(trial.hosts) == 1 and not settings.loopback:
         return {}
-    env["NCCL_MNNVL_ENABLE"] = (
-        "1" if settings.mnnvl else "0"
-    )  # a site's 1 would let NVLink stand in for the NICs
+    # A site's 1 would let NVLink stand in for the NICs.
+    env["NCCL_MNNVL_ENABLE"] = "1" if settings.mnnvl else "0"
+    if settings.gdr is False:
+        env["NCCL_NET_GDR_LEVEL"] = "LOC"  # "on" sets nothing: SYS would allow slow paths as well
+    return env if inventory.kinds_by_host[trial.hosts[0]].striped else env | _verbs(trial, inventory)
+
+
+def _verbs(trial: Trial, inventory: Inventory) -> dict[str, str]:
+    """What only NCCL's transport for InfiniBand and RoCE reads."""
+    settings, env = trial.settings, {}
     nics = settings.nics or (
         () if "NCCL_IB_HCA" in inventory.env else inventory.kinds_by_host[trial.hosts[0]].nics
     )
@@ -58,8 +65,6 @@ def _network(trial: Trial, inventory: Inventory) -> dict[str, str]:
         env["NCCL_IB_HCA"] = "=" + ",".join(nics)  # without "=", mlx5_1 also means mlx5_10
     if len(settings.nics) == 1:
         env["NCCL_PXN_DISABLE"] = "1"
-    if settings.gdr is False:
-        env["NCCL_NET_GDR_LEVEL"] = "LOC"  # "on" sets nothing: SYS would allow slow paths as well
     if settings.adaptive_routing is not None:
         env["NCCL_IB_ADAPTIVE_ROUTING"] = str(int(settings.adaptive_routing))
         if not settings.adaptive_routing:

@@ -127,6 +127,12 @@ class Transport:
     nics: list[str] = field(default_factory=list)  # those NCCL found usable
     nics_used: list[str] = field(default_factory=list)  # those that carry a channel
     settings: dict[str, str] = field(default_factory=dict)
+    fabric_unready: bool = False  # a GPU has not joined its NVLink domain
+
+    @property
+    def libfabric(self) -> bool:
+        """That plugin reads no NCCL_IB_HCA, and names no devices."""
+        return any(name.endswith(("Libfabric", "OFI")) for name in self.networks)
 
 
 @dataclass(frozen=True, slots=True)

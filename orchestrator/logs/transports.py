@@ -2,8 +2,10 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import lru_cache
+from itertools import chain
 from typing import NamedTuple
 
 from orchestrator.logs.records import Transport
@@ -14,7 +16,7 @@ INFO = re.compile(
     r"(?!\w++: opCount)(?:"  # one for each call, and so nearly all of a huge log
     r"(?:Channel|Ring|CollNet) \d.{0,80}? via (?:"
     r"(?P<net>(?P<kind>NET|COLLNET)/(?P<name>[^/]+)/(?P<index>\d+)(?:\(\d+\))?"
-    r"(?P<gdr>/GDRDMA(?:\(\w+\))?)?(?:/Shared)?(?= *[\r\n]| \w))"
+    r"(?P<gdr>/GDRDMA(?:\(\w+\))?)?(?:/Shared)?(?:/flush=\w+)?(?= *[\r\n]| \w))"
     r"|(?P<mnnvl>P2P/MNNVL)|(?P<p2p>P2P)|(?P<shm>SHM|direct shared memory))"
     r"|(?P<setting>(?P<variable>\w++) set (?:by environment )?to (?P<value>.*?)\.?\s*[\r\n])"
     r"|NET/(?:IB\w*|Socket) ?: (?:Using (?P<nics>\[.*)[\r\n]"
@@ -24,10 +26,12 @@ INFO = re.compile(
     r"|NET/[\w ]+: GPU Direct RDMA (?:\(\S+\) )?(?:(?P<gdr_disabled>Disabled)|(?P<gdr_enabled>Enabled)) for HCA"
     r"|(?P<no_rdma>NET/IB ?: No device found|Failed to open libibverbs)"
     r"|(?P<clique>MNNVL 1 cliqueId)"
+    r"|(?P<fabric_unready>MNNVL busId .{0,120} state [12] )"  # not started, or in progress
     r"|(?P<trouble>Detected mixed local Net|.{0,12}async\w* .{0,20}event))",
     re.ASCII,
 )
-_NIC = re.compile(r"\[(\d+)\]([\w.+-]+):")
+_DEVICE = re.compile(r"\[(\d+)\](?:=\{([^}]*)\}|([\w.+-]+):)")
+_MERGED_PORT = re.compile(r"\] ?([\w.-]+):")
 
 
 class Line(NamedTuple):
@@ -43,7 +47,7 @@ class Host:
     lines: dict[str, Line] = field(default_factory=dict)
     network: str | None = None  # the one NCCL chose, whether or not a channel came to use it
     version: str | None = None
-    devices: dict[str, dict[str, str]] = field(default_factory=dict)  # process -> index -> NIC
+    devices: dict[str, dict[str, list[str]]] = field(default_factory=dict)  # process -> index -> NICs
     last_route: tuple[str, str] | None = None  # a process's next channel mostly says the same again
 
     def note(self, found: re.Match[str], pid: str, number: int, text: str) -> None:
@@ -53,18 +57,18 @@ class Host:
                 return
             self.last_route = route
             fact = self._channel(found, pid)
-        elif fact in ("p2p", "shm", "mnnvl"):
+        elif fact in ("p2p", "shm", "mnnvl", "fabric_unready"):
             setattr(transport, fact, True)
             transport.p2p |= transport.mnnvl
         elif fact == "setting" and is_setting(found["variable"]):
             transport.settings[found["variable"]] = found["value"]
         elif fact == "nics":
-            nics = dict(_NIC.findall(found["nics"]))
-            self.devices.setdefault(pid, {}).update(nics)
+            devices = _devices(found["nics"])
+            self.devices.setdefault(pid, {}).update(devices)
             self.last_route = None
-            transport.nics += [nic for nic in dict.fromkeys(nics.values()) if nic not in transport.nics]
+            transport.nics = list(dict.fromkeys(chain(transport.nics, *devices.values())))
         elif fact == "merged":
-            self.devices.setdefault(pid, {})[found["merged_index"]] = found["merged_name"]
+            self.devices.setdefault(pid, {})[found["merged_index"]] = _nics_in(found["merged_name"])
             self.last_route = None
         elif fact in ("network", "version"):
             setattr(self, fact, found[fact])
@@ -80,7 +84,7 @@ class Host:
         transport.networks.add(name)
         _add_gdr(transport, gdr is not None)
         if pid in self.devices and (device := self.devices[pid].get(index)):
-            transport.nics_used += [nic for nic in device.split("+") if nic not in transport.nics_used]
+            transport.nics_used += [nic for nic in device if nic not in transport.nics_used]
         return "socket" if name == "Socket" else "rdma"
 
     def line(self, *facts: str) -> Line:
@@ -99,6 +103,20 @@ class Host:
         return bool(self.transport.networks or self.transport.p2p or self.transport.shm)
 
 
+@lru_cache(maxsize=256)
+def _devices(listed: str) -> dict[str, list[str]]:
+    """From `[0]mlx5_0:1/IB`, or for merged ports `[0]={[0] mlx5_0:1/RoCE, [1] mlx5_1:1/RoCE}`."""
+    return {
+        index: _nics_in(name or "+".join(_MERGED_PORT.findall(merged)))
+        for index, merged, name in _DEVICE.findall(listed)
+    }
+
+
+def _nics_in(device: str) -> list[str]:
+    """With Data Direct, NCCL calls mlx5_0 `mlx5_0_dma`."""
+    return list(dict.fromkeys(name.removesuffix("_dma") for name in device.split("+") if name))
+
+
 def _add_gdr(transport: Transport, gdr: bool) -> None:
     transport.gdr_mixed |= transport.gdr is (not gdr)
     transport.gdr = transport.gdr or gdr
@@ -106,7 +124,7 @@ def _add_gdr(transport: Transport, gdr: bool) -> None:
 
 def merge(into: Transport, other: Transport) -> None:
     """Adds what the same host used in a later run."""
-    for flag in ("p2p", "shm", "mnnvl", "collnet", "gdr_mixed"):
+    for flag in ("p2p", "shm", "mnnvl", "collnet", "gdr_mixed", "fabric_unready"):
         setattr(into, flag, getattr(into, flag) or getattr(other, flag))
     if other.gdr is not None:
         _add_gdr(into, other.gdr)
@@ -114,6 +132,12 @@ def merge(into: Transport, other: Transport) -> None:
     into.nics = list(dict.fromkeys(into.nics + other.nics))
     into.nics_used = list(dict.fromkeys(into.nics_used + other.nics_used))
     into.settings |= other.settings
+
+
+def only_nvlink(transports: Iterable[Transport]) -> bool:
+    """NVLink between nodes was in use, and no channel took a NIC."""
+    all_ = list(transports)
+    return any(each.mnnvl for each in all_) and not any(each.networks or each.collnet for each in all_)
 
 
 Fault = tuple[str, str, Line]  # cause, host, telling line
@@ -127,7 +151,7 @@ def transport_faults(hosts: dict[str, Host], several_hosts: bool) -> Iterator[Fa
             yield "socket-fallback", name, hosts[name].line("no_rdma", "socket", "network")
     if without_gdr := [name for name, host in hosts.items() if _lacks_gdr(host, several_hosts)]:
         yield from _gdr_faults(hosts, without_gdr)
-    if several_hosts:
+    if several_hosts and not only_nvlink(host.transport for host in hosts.values()):
         yield from _missing_nics(hosts)
 
 

@@ -60,8 +60,9 @@ class Topology:
         self.sprays = self._fabric.kind == "roce" and not (
             host_memory or (inventory and inventory.sockets_on_purpose)
         )
-        domains = () if host_memory else self._fabric.nvlink_domains
-        self.domain_of = {host: each.name for each in domains for host in each.hosts if host in self.kinds}
+        domain_of = {} if host_memory else self._fabric.domain_of
+        self.domain_of = {host: name for host, name in domain_of.items() if host in self.kinds}
+        self.stays_on_nvlink = self._fabric.stays_on_nvlink
         self.has_tables = self.wiring.routes is not None
 
     def route(self, leaf: str, target: Port) -> tuple[SwitchPort, ...]:

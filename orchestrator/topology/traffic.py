@@ -53,7 +53,7 @@ class Traffic:
 
     def stays_on_nvlink(self, trial: Trial) -> bool:
         """It may use NVLink between nodes, and no two of them are known to be in different domains."""
-        return bool(trial.settings.mnnvl) and len(set(map(self.topology.domain_of.get, trial.hosts))) == 1
+        return self.topology.stays_on_nvlink(trial)
 
     def nics(self, trial: Trial, kind: Kind) -> Nics:
         """NCCL over TCP takes the system's interface, whichever NICs the inventory names."""
