@@ -262,7 +262,8 @@ def _departures(trial: Trial, transport: Transport, inventory: Inventory | None)
     if "Socket" in transport.networks and rdma:
         yield _departure("used TCP sockets, not RDMA", "socket-fallback")
     elif settings.gdr and transport.gdr is False:
-        yield _departure("did not use GDR, though it was on", "gdr-unavailable")
+        why = ": NCCL found the NIC too far from the GPU" if transport.gdr_too_far else ""
+        yield _departure(f"did not use GDR, though it was on{why}", "gdr-unavailable")
     elif settings.gdr is False and transport.gdr:
         yield _departure("used GDR, though it was off")
     if _over_network(trial):

@@ -18,12 +18,15 @@ class Keys(NamedTuple):
 
 
 KEYS = {
-    "slow-link": Keys(("host",), ("nic", "share", "way")),
-    "link-flap": Keys(("host",), ("nic", "share", "chance")),
-    "link-down": Keys(("host",), ("nic",)),
+    "slow-link": Keys(("host",), ("nic", "gpu", "share", "way")),
+    "link-flap": Keys(("host",), ("nic", "gpu", "share", "chance")),
+    "link-down": Keys(("host",), ("nic", "gpu")),
     "slow-nvlink": Keys(("host", "gpu"), ("share",)),
+    "slow-nvswitch": Keys(("domain",), ("share",)),
+    "imex-unavailable": Keys(("host",)),
+    "nvlink-unused": Keys(("host",)),
     "acs-iommu": Keys((), ("host", "share")),
-    "gdr-unavailable": Keys((), ("host",)),
+    "gdr-unavailable": Keys((), ("host", "nic")),
     "unresponsive": Keys(("host",)),
     "data-corruption": Keys(("host",), ("gpu",)),
     "slow-switch": Keys(("leaf",), ("share",)),
@@ -49,6 +52,8 @@ class Fault(Section):
     host: Line | None = None
     nic: Line | None = None
     gpu: Annotated[int, Field(ge=0)] | None = None
+    """For a fault of a link, it stands for the GPU's first NIC."""
+    domain: Line | None = None
     leaf: Line | None = None
     switch: Line | None = None
     """A spine or a core."""
@@ -93,10 +98,23 @@ class Fault(Section):
             )
         if leaf and leaf.uplinks and self.uplink >= leaf.uplinks:
             yield "uplink", f"{leaf.name} has {leaf.uplinks} uplinks, numbered from 0"
-        yield from self._node_mistakes(inventory, "nic" in optional)
+        yield from self._domain_mistakes(inventory)
+        if self.nic and self.gpu is not None and "gpu" in optional:
+            yield "gpu", "`nic` already names the link. Keep one of the two"
+        on_a_link = "nic" in optional and "gpu" in optional and self.gpu is None
+        yield from self._node_mistakes(inventory, on_a_link or bool(self.nic and "nic" in optional))
+
+    def _domain_mistakes(self, inventory: "Inventory") -> Iterator[tuple[str, str]]:
+        domain_of = inventory.fabric.domain_of
+        if self.domain and self.domain not in domain_of.values():
+            yield "domain", "not among `fabric.nvlink_domains`"
+        if self.cause in ("imex-unavailable", "nvlink-unused") and self.host and self.host not in domain_of:
+            yield "host", "in none of `fabric.nvlink_domains`, so the fault would never show"
 
     def _node_mistakes(self, inventory: "Inventory", of_a_nic: bool) -> Iterator[tuple[str, str]]:
         if self.host is None:
+            if self.nic and not any(self.nic in kind.nics for kind in inventory.kinds):
+                yield "nic", "not a NIC of any node"
             return
         kind = inventory.kinds_by_host.get(self.host)
         if kind is None:

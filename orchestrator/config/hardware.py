@@ -26,6 +26,8 @@ class Gpu(Section):
     nvlinks: Annotated[int, Field(ge=0)] = 0
     nvswitch: Switch = False
     nvlink_domain: Switch = False
+    mesh: Switch = False
+    amd: Switch = False
     bridged: Switch = False
     nvls: Switch = False
     pcie_gen: Annotated[int, Field(ge=3, le=6)] | None = None

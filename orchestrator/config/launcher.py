@@ -119,6 +119,8 @@ class Simulate(AnyLauncher):
     """The true cabling, where `fabric.leaves` is wrong or missing."""
     rerouted: Annotated[float, Field(ge=0, le=1)] = 0
     """The share of the NICs to which the true routes are not those of `fabric.routes`."""
+    sharp: Switch = False
+    """The switches can reduce, for jobs that enable CollNet."""
     faults: tuple[Fault, ...] = ()
 
     def is_wired(self, fabric: Fabric) -> bool:

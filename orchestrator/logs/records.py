@@ -127,6 +127,7 @@ class Transport:
     nics: list[str] = field(default_factory=list)  # those NCCL found usable
     nics_used: list[str] = field(default_factory=list)  # those that carry a channel
     settings: dict[str, str] = field(default_factory=dict)
+    gdr_too_far: bool = False  # GDR works, but NCCL found some NIC too far from some GPU for it
     fabric_unready: bool = False  # a GPU has not joined its NVLink domain
 
     @property

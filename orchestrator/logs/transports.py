@@ -24,6 +24,7 @@ INFO = re.compile(
     r"|Using network (?P<network>[\w -]*\w)\s*[\r\n]"
     r"|[NR]CCL version (?P<version>\d+\.\d+\.\d+)(?=[^\d.])"
     r"|NET/[\w ]+: GPU Direct RDMA (?:\(\S+\) )?(?:(?P<gdr_disabled>Disabled)|(?P<gdr_enabled>Enabled)) for HCA"
+    r"|(?P<gdr_too_far>GPU Direct RDMA Disabled for GPU .{1,60}\(distance )"
     r"|(?P<no_rdma>NET/IB ?: No device found|Failed to open libibverbs)"
     r"|(?P<clique>MNNVL 1 cliqueId)"
     r"|(?P<fabric_unready>MNNVL busId .{0,120} state [12] )"  # not started, or in progress
@@ -57,7 +58,7 @@ class Host:
                 return
             self.last_route = route
             fact = self._channel(found, pid)
-        elif fact in ("p2p", "shm", "mnnvl", "fabric_unready"):
+        elif fact in ("p2p", "shm", "mnnvl", "fabric_unready", "gdr_too_far"):
             setattr(transport, fact, True)
             transport.p2p |= transport.mnnvl
         elif fact == "setting" and is_setting(found["variable"]):
@@ -124,7 +125,7 @@ def _add_gdr(transport: Transport, gdr: bool) -> None:
 
 def merge(into: Transport, other: Transport) -> None:
     """Adds what the same host used in a later run."""
-    for flag in ("p2p", "shm", "mnnvl", "collnet", "gdr_mixed", "fabric_unready"):
+    for flag in ("p2p", "shm", "mnnvl", "collnet", "gdr_mixed", "fabric_unready", "gdr_too_far"):
         setattr(into, flag, getattr(into, flag) or getattr(other, flag))
     if other.gdr is not None:
         _add_gdr(into, other.gdr)

@@ -25,6 +25,7 @@ class Flow(NamedTuple):
     links: tuple[Link, ...]
     weight: float
     adaptive: bool
+    hashed: bool = False  # one queue pair under ECMP, which carries only its `weight` of a port's rate
 
     @property
     def crosses_leaves(self) -> bool:
@@ -43,7 +44,7 @@ class Fabric:
         jobs: Sequence[Job],
     ) -> None:
         self._inventory, self._faults, self._conditions = inventory, faults, conditions
-        self._cabling = Cabling(inventory, setup)
+        self._cabling, self._seed = Cabling(inventory, setup), setup.seed
         # By default a static flow also gets no more than its share of all the leaf's uplinks. That is coarse,
         # but recorded runs depend on it.
         self._uplinks_apart = setup.rough or setup.routes == "balanced" or bool(setup.busy_leaves)
@@ -65,7 +66,8 @@ class Fabric:
         flows = self._flows[job.id]
         port = self._port_gbs(job.hosts[0])
         rate = min(map(self._flow_rate, flows))
-        if not job.gdr or self._faults.in_job("gdr-unavailable", job):
+        rails = job.rails(job.kind)
+        if not job.gdr or any(self._faults.without_gdr(host, nic) for host in job.hosts for nic in rails):
             rate = min(rate, port * WITHOUT_GDR)
         if job.gdr:
             rate = min(rate, port * share(fault for _, fault in self._faults.in_job("acs-iommu", job)))
@@ -80,13 +82,26 @@ class Fabric:
         return [nic for nic in rails if not self._faults.on_nic("link-down", host, nic)]
 
     def _flow_rate(self, flow: Flow) -> float:
-        pooled = flow.adaptive or not (self._uplinks_apart or self._subnet)
+        pooled = flow.adaptive or not (self._uplinks_apart or self._subnet or flow.hashed)
         links = flow.links if pooled else [link for link in flow.links if link.part is not None]
-        rate = min(self._capacity[link] / max(self._load[link], 1) for link in links)
+        least = 0 if flow.hashed else 1
+        rate = min(self._capacity[link] / max(self._load[link], least) for link in links)
         return rate * self._conditions.climate.between_leaves if flow.crosses_leaves else rate
 
     def _flows_of(self, job: Job) -> Iterator[Flow]:
-        hosts, count, adaptive = job.hosts, len(job.hosts), job.adaptive and self._adaptive
+        adaptive = job.fabric == "efa" or (job.adaptive and self._adaptive)  # EFA always sprays
+        draws = random.Random(f"{self._seed} paths {job.id}") if job.fabric != "infiniband" else None
+        for lane in range(job.width):
+            for source, target, weight in self._hops(job, [node[lane] for node in job.nodes]):
+                if draws and not adaptive and self._leaf_of(source) != self._leaf_of(target):
+                    for _ in range(job.queue_pairs):
+                        path = self._path(source, target, adaptive, draws)
+                        yield Flow(path, weight / job.queue_pairs, adaptive, hashed=True)
+                else:
+                    yield Flow(self._path(source, target, adaptive), weight, adaptive)
+
+    def _hops(self, job: Job, hosts: Sequence[str]) -> Iterator[tuple[Port, Port, float]]:
+        count = len(hosts)
         rails = [self.live_rails(job, host) or job.allowed_nics(job.kind) for host in hosts]
         steps = [1]
         if job.collective == "alltoall" and count > 2:
@@ -96,10 +111,11 @@ class Fabric:
             ends = [(host, own[rail % len(own)]) for host, own in zip(hosts, rails, strict=True)]
             for step in steps:
                 for index in range(count - (job.collective in ("broadcast", "reduce") and count > 1)):
-                    path = self._path(ends[index], ends[(index + step) % count], adaptive)
-                    yield Flow(path, 1 / len(steps), adaptive)
+                    yield ends[index], ends[(index + step) % count], 1 / len(steps)
 
-    def _path(self, source: Port, target: Port, adaptive: bool) -> tuple[Link, ...]:
+    def _path(
+        self, source: Port, target: Port, adaptive: bool, draws: random.Random | None = None
+    ) -> tuple[Link, ...]:
         up, down = self._leaf_of(source), self._leaf_of(target)
         links = [self._port(*source, up, True), self._port(*target, down, False)]
         if up and down and up != down:
@@ -108,7 +124,7 @@ class Fabric:
                 links += self._cables.links(up, down, static, self._port_gbs(source[0]))
             else:
                 for port, outward in ((source, True), (target, False)):
-                    links += self._uplinks(self._cabling.leaf_of[port], static, port[0], outward)
+                    links += self._uplinks(self._cabling.leaf_of[port], static, port[0], outward, draws)
         return tuple(links)
 
     def _leaf_of(self, port: Port) -> str | None:
@@ -125,8 +141,10 @@ class Fabric:
             self._capacity[link] = self._port_gbs(host) * min(share([own, *switch]), self._health) * quality
         return link
 
-    def _uplinks(self, leaf: Leaf, static_to: Port | None, host: str, outward: bool) -> list[Link]:
-        """All the leaf's uplinks together and, for a static route, the one that it takes."""
+    def _uplinks(
+        self, leaf: Leaf, static_to: Port | None, host: str, outward: bool, draws: random.Random | None
+    ) -> list[Link]:
+        """All the leaf's uplinks together, and the one that a static route takes or that ECMP `draws`."""
         count = self._cabling.uplinks(leaf, host)
         if leaf.name not in self._leaves_crossed:
             self._leaves_crossed.add(leaf.name)
@@ -134,7 +152,7 @@ class Fabric:
         bad = {fault.uplink % count: fault.share for fault in self._faults.at("bad-uplink", leaf.name)}
         health = {Link(leaf.name, None, outward): count - len(bad) + sum(bad.values())}
         if static_to:
-            uplink = self._cabling.route(leaf, count, static_to)
+            uplink = draws.randrange(count) if draws else self._cabling.route(leaf, count, static_to)
             health[Link(leaf.name, uplink, outward)] = bad.get(uplink, 1)
         gbs = self._port_gbs(host) * self._health
         for link, links_worth in health.items():  # on a leaf of unlike nodes, as fast as the fastest

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from statistics import fmean
+from typing import NamedTuple
 
 from orchestrator.model import bus_factor
 from orchestrator.simulator.job import Job
@@ -21,11 +22,18 @@ def header(job: Job, ranks: Sequence[tuple[str, int]]) -> Iterator[str]:
     )
     yield "#\n# Using devices"
     name = f"Simulated {job.kind.model or 'GPU'}"
+    group = "" if job.rccl else " Group  0"
     for rank, (host, gpu) in enumerate(ranks):
         yield (
-            f"#  Rank {rank:2} Group  0 Pid {7000 + gpu:6} on {host:>10} device {gpu:2} "
-            f"[0000:{24 + 3 * gpu:02x}:00] {name}"
+            f"#  Rank {rank:2}{group} Pid {7000 + gpu:6} on {host:>10} device {gpu:2} "
+            f"[0000:{_bus(gpu)}:00] {name}"
         )
+    if job.rccl:
+        yield "RCCL version : 2.21.5"
+
+
+def _bus(gpu: int) -> str:
+    return f"{24 + 3 * gpu:02x}"
 
 
 def info(job: Job, host: str, text: str, level: str = "NCCL INFO") -> str:
@@ -33,8 +41,8 @@ def info(job: Job, host: str, text: str, level: str = "NCCL INFO") -> str:
     return f"{host}:{7000 + gpu}:{7100 + gpu} [{gpu}] {level} {text}"
 
 
-def warning(job: Job, host: str, text: str) -> str:
-    return info(job, host, text, "transport/net_ib.cc:1 NCCL WARN")
+def warning(job: Job, host: str, text: str, file: str = "transport/net_ib.cc") -> str:
+    return info(job, host, text, f"{file}:1 NCCL WARN")
 
 
 def failure(host: str, text: str, library: str = "NCCL") -> list[str]:
@@ -52,8 +60,13 @@ def settings(job: Job) -> Iterator[str]:
 
 def network(job: Job, host: str, nics: Sequence[str], has_verbs: bool) -> Iterator[str]:
     """Without NICs, NCCL falls back to sockets."""
+    if nics and job.fabric == "efa":
+        yield info(job, host, f"NET/OFI Selected provider is efa, fabric is efa (found {len(nics)} nics)")
+        yield info(job, host, "Using network Libfabric")
+        return
     if nics:
-        found = " ".join(f"[{index}]{nic}:1/IB" for index, nic in enumerate(nics))
+        link = "IB" if job.fabric == "infiniband" else "RoCE"
+        found = " ".join(f"[{index}]{_device(job, [nic])}:1/{link}" for index, nic in enumerate(nics))
         yield info(job, host, f"NET/IB : Using {found} [RO]; OOB eth0:192.0.2.1<0>")
     elif not job.sockets:
         yield info(
@@ -62,16 +75,45 @@ def network(job: Job, host: str, nics: Sequence[str], has_verbs: bool) -> Iterat
     yield info(job, host, f"Using network {'IB' if nics else 'Socket'}")
 
 
-def channels(job: Job, place: int, devices: Sequence[int], gdr: bool) -> Iterator[str]:
-    """`devices` are the indices of the host's NICs that carry a channel."""
+def _device(job: Job, nics: Sequence[str]) -> str:
+    return "+".join(nic + "_dma" * job.data_direct for nic in nics)
+
+
+class Device(NamedTuple):
+    """What NCCL takes for one NIC: the ports of a GPU together."""
+
+    number: int
+    nics: Sequence[str]
+    gdr: bool
+    too_far: bool  # from its GPU, for GDR
+
+
+def channels(job: Job, place: int, devices: Sequence[Device]) -> Iterator[str]:
+    """`devices` are those of the host that carry a channel."""
     host, first, gpu = job.hosts[place], place * len(job.gpus), job.gpus[0]
-    hop = f"{first}[{gpu}] -> {(first + 1) % job.ranks}[{gpu}]"
+    where, end = (f"{_bus(gpu)}000", f" comm 0x1000 nRanks {job.ranks:02}") if job.rccl else (gpu, "")
+    hop = f"{first}[{where}] -> {(first + 1) % job.ranks}[{where}]"
     if job.networked:
-        ways = [f"NET/IB/{device}{'/GDRDMA' * gdr}" for device in devices] or ["NET/Socket/0"]
+        yield from (info(job, host, text) for device in devices for text in _about(job, device))
+        name = "Libfabric" if job.fabric == "efa" else "IB"
+        gdr = "/GDRDMA" + "(PCI)" * job.data_direct
+        ways = [f"NET/{name}/{device.number}{gdr * device.gdr}" for device in devices] or ["NET/Socket/0"]
+        ways += [f"COLLNET/SHARP/{device.number}{gdr * device.gdr}" for device in devices if job.sharp]
         for channel, way in enumerate(ways):
-            yield info(job, host, f"Channel {channel:02}/0 : {hop} [send] via {way}")
-    if len(job.gpus) > 1 and not job.loopback:
-        yield info(job, host, f"Channel 00/0 : {hop} via {'P2P/CUMEM' if job.p2p else 'SHM/direct/direct'}")
+            yield info(job, host, f"Channel {channel:02}/0 : {hop} [send] via {way}{end}")
+    if job.mnnvl:
+        yield info(job, host, f"Channel 00/0 : {hop} via P2P/MNNVL")
+    elif len(job.gpus) > 1 and not job.loopback:
+        way = ("P2P/IPC" if job.rccl else "P2P/CUMEM") if job.p2p else "SHM/direct/direct"
+        yield info(job, host, f"Channel 00/0 : {hop} via {way}{end}")
+
+
+def _about(job: Job, device: Device) -> Iterator[str]:
+    if len(device.nics) > 1 and job.fabric != "efa":
+        name = _device(job, device.nics)
+        yield f"NET/IB : Made virtual device [{device.number}] name={name} ndevs={len(device.nics)}"
+    if device.too_far:
+        yield f"GPU Direct RDMA Disabled for GPU {job.gpus[0]} / HCA {device.number} (distance 8 > 5)"
 
 
 class Table:

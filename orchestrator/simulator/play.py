@@ -38,8 +38,9 @@ class _Round:
         assert isinstance(inventory.launcher, Simulate)
         self.inventory, self.setup, self.timeout_s = inventory, inventory.launcher, timeout_s
         number = round_of(launches[0].id)
-        self.faults, self.conditions = Faults(self.setup, number), Conditions(self.setup, number)
-        self.jobs = [Job(launch, inventory) for launch in launches]
+        self.faults, self.conditions = Faults(inventory, self.setup, number), Conditions(self.setup, number)
+        unready = {fault.host or "" for fault in self.faults.everywhere("nvlink-unused")}
+        self.jobs = [Job(launch, inventory, unready) for launch in launches]
 
     def outcomes(self) -> dict[str, Outcome]:
         ended = {job.id: outcome for job in self.jobs if (outcome := self._failure(job))}
@@ -53,6 +54,8 @@ class _Round:
         if job.sockets or self.faults.at("socket-fallback", host):
             return []
         allowed = job.allowed_nics(self.inventory.kinds_by_host[host])
+        if job.fabric == "efa":  # a dead device stays in its GPU's group
+            return allowed
         return [nic for nic in allowed if not self.faults.on_nic("link-down", host, nic)]
 
     def _on_rdma(self, job: Job) -> bool:
@@ -70,6 +73,10 @@ class _Round:
         for host, _ in self.faults.in_job("gpu-error", job):
             lines = log.failure(host, "uncorrectable ECC error encountered", "CUDA")
             return _outcome(CUDA_FAILED, START_S, [*self._opening(job), *lines])
+        for host, _ in self.faults.in_job("imex-unavailable", job) if job.mnnvl else ():
+            text = f"MNNVL (cliqueSize {job.node_gpus}) is available but not working on this system."
+            lines = [log.warning(job, host, text, "mnnvl.cc"), *log.failure(host, "unhandled system error")]
+            return _outcome(NCCL_FAILED, START_S, [*self._opening(job), *lines])
         for host, text in self._network_errors(job) if job.networked else ():
             lines = [log.warning(job, host, text), *log.failure(host, "unhandled system error")]
             return _outcome(NCCL_FAILED, START_S, [*self._opening(job), *lines])
@@ -81,6 +88,9 @@ class _Round:
             return
         if len(with_rdma) < len(job.hosts):
             yield with_rdma[0], "socketFinalizeAccept: wrong type 3 != 4"
+        for host in job.hosts if job.fabric == "efa" else ():
+            if any(self.faults.on_nic("link-down", host, nic) for nic in job.rails(job.kind)):
+                yield job.hosts[0], "NET/OFI Request 0x1000 completed with error. RC: 113"
         for host, _ in self.faults.in_job("memlock-limit", job):
             yield host, "Call to ibv_reg_mr failed with error Cannot allocate memory"
         for host, fault in self.faults.in_job("acs-iommu", job):
@@ -98,18 +108,31 @@ class _Round:
     def _opening(self, job: Job) -> Iterator[str]:
         yield from log.header(job, [(host, gpu) for host in job.hosts for gpu in job.gpus])
         yield from log.settings(job)
-        for host in job.hosts if job.networked else ():
+        for host in job.hosts if job.networked or job.mnnvl else ():
             yield from log.network(
                 job, host, self._nics(job, host), not self.faults.at("socket-fallback", host)
             )
 
     def _channels(self, job: Job) -> Iterator[str]:
         for place, host in enumerate(job.hosts):
-            nics, rails = self._nics(job, host), job.rails(self.inventory.kinds_by_host[host])
-            devices = [index for index, nic in enumerate(nics) if nic in rails] or list(range(len(nics)))[:1]
-            yield from log.channels(
-                job, place, devices, job.gdr and not self.faults.at("gdr-unavailable", host)
-            )
+            yield from log.channels(job, place, list(self._devices(job, host)))
+
+    def _devices(self, job: Job, host: str) -> Iterator[log.Device]:
+        """Merged ports are numbered after all single ones."""
+        nics, kind = self._nics(job, host), self.inventory.kinds_by_host[host]
+        rails = job.rails(kind)
+        beside: dict[int, list[str]] = {}
+        for nic in [nic for nic in nics if nic in rails] or nics[:1]:
+            beside.setdefault(kind.lanes.get(nic, 0), []).append(nic)
+        for gpu, own in beside.items():
+            number = gpu if job.fabric == "efa" else len(nics) + gpu if len(own) > 1 else nics.index(own[0])
+            faults = [fault for nic in own if (fault := self.faults.without_gdr(host, nic))]
+            yield log.Device(number, own, job.gdr and not faults, any(fault.nic for fault in faults))
+
+    def _nvlink_health(self, job: Job) -> float:
+        domains = filter(None, set(map(self.inventory.fabric.domain_of.get, job.hosts)))
+        switches = [fault for domain in domains for fault in self.faults.at("slow-nvswitch", domain)]
+        return share([*switches, *(fault for _, fault in self.faults.in_job("slow-nvlink", job))])
 
     def _measure(self, job: Job, fabric: Fabric) -> Outcome:
         rng = random.Random(f"{self.setup.seed} {job.id}")
@@ -130,7 +153,7 @@ class _Round:
     def _times(self, job: Job, fabric: Fabric, rng: random.Random) -> Iterator[tuple[int, list[float]]]:
         """Seconds for one operation of each size, out of place and in place."""
         rails = job.rails(job.kind) if self._on_rdma(job) else []
-        inside = speed.inside_gbs(job, share(fault for _, fault in self.faults.in_job("slow-nvlink", job)))
+        inside = speed.inside_gbs(job, self._nvlink_health(job))
         rail = fabric.rail_rate(job, rng) if rails else speed.SOCKET_GBS
         curves = speed.curves(job, inside, rail * self.conditions.network_pace, len(rails) or 1)
         flaps = [

@@ -83,7 +83,7 @@ def test_alltoall_is_bound_by_each_gpus_share_of_the_nics():
 @pytest.mark.parametrize(
     "unknown",
     [
-        {"gpu": "MI300X"},
+        {"gpu": "Gaudi3"},
         {"gpu": "L40S"},
         {"gpu": "H100-NVL"},
         {"nic_gbps": None},

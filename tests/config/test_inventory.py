@@ -160,11 +160,11 @@ def test_the_encoding_of_a_comment_changes_nothing(tmp_path, encoding):
 
 
 def test_an_unknown_gpu_is_kept_without_figures_until_the_inventory_gives_them():
-    nodes = [{"hosts": "a", "gpu": "MI300X", "gpus": 8}, {"hosts": "b", "gpu": "h100-sxm", "gpus": 8}]
+    nodes = [{"hosts": "a", "gpu": "Gaudi3", "gpus": 8}, {"hosts": "b", "gpu": "h100-sxm", "gpus": 8}]
     plain = Inventory(nodes=nodes)
     assert plain.kinds[0].gpu is None
     amd, hopper = Inventory(
-        nodes=nodes, hardware={"mi300x": {"nvlink_gbs": 448}, "H100-SXM": {"nvlink_gbs": 400}}
+        nodes=nodes, hardware={"gaudi3": {"nvlink_gbs": 448}, "H100-SXM": {"nvlink_gbs": 400}}
     ).kinds
     assert (amd.gpu.nvlink_gbs, hopper.gpu.nvlink_gbs, hopper.gpu.nvswitch) == (448, 400, True)
 

@@ -25,8 +25,13 @@ def host(number):
 
 
 def cluster(nodes=16, nics=2, per_leaf=4, rails=True, uplinks="all", faults=(), **more):
-    """`per_leaf` 0 leaves the map out. `more` holds keys of the simulator or the nodes, and `adaptive_routing`."""
-    hosts, names = [host(number) for number in range(1, nodes + 1)], [f"mlx5_{nic}" for nic in range(nics)]
+    """`per_leaf` 0 leaves the map out. `more` holds keys of the simulator or the nodes, and these:
+
+    `kind` of the fabric; `adaptive_routing`, by default on for InfiniBand alone; the site's `env`; and `per_domain`,
+    which makes NVLink domains rack0, rack1 ... of so many nodes, by default with four GB300 each.
+    """
+    prefix = "rdmap" if more.get("kind") == "efa" else "mlx5_"
+    hosts, names = [host(number) for number in range(1, nodes + 1)], [f"{prefix}{nic}" for nic in range(nics)]
     leaves = [
         {
             "name": f"leaf{start // per_leaf}{chr(ord('a') + rail) if rails else ''}",
@@ -63,10 +68,17 @@ def _files_of(tree):
 
 
 def _inventory(hosts, nics, fabric, faults, more):
+    kind = more.pop("kind", "infiniband")
     simulator = {key: more.pop(key) for key in list(more) if key in Simulate.model_fields}
+    fabric = {"kind": kind, "adaptive_routing": more.pop("adaptive_routing", kind == "infiniband")} | fabric
+    if size := more.pop("per_domain", 0):
+        racks = [hosts[start : start + size] for start in range(0, len(hosts), size)]
+        fabric["nvlink_domains"] = [{"name": f"rack{n}", "hosts": rack} for n, rack in enumerate(racks)]
+        more = {"gpu": "GB300", "gpus": 4} | more
     inventory = Inventory.model_validate({
         "launcher": {"kind": "simulate", "faults": list(faults)} | simulator,
-        "fabric": {"adaptive_routing": more.pop("adaptive_routing", True)} | fabric,
+        "fabric": fabric,
+        "env": more.pop("env", {}),
         "nodes": [{"hosts": hosts, "gpu": "H100-SXM", "gpus": 8, "nics": nics, "nic_gbps": 400} | more],
     })  # fmt: skip
     assert not list(inventory.mistakes())
@@ -102,14 +114,16 @@ class Hunted:
 
 
 def vars_of(finding):
-    return {key: getattr(finding, key) for key in ("cause", "host", "nic", "gpu", "leaf", "switch", "cable")}
+    keys = ("cause", "host", "nic", "gpu", "leaf", "switch", "cable", "domain")
+    return {key: getattr(finding, key) for key in keys}
 
 
 def place(fault):
     """A planted fault or a finding, as far as a hunt is to name it."""
-    gpu = fault.get("gpu") if fault["cause"] == "slow-nvlink" else None
+    on_efa = fault["cause"] in ("slow-link", "link-flap", "link-down") and not fault.get("nic")
+    gpu = fault.get("gpu") if on_efa or fault["cause"] == "slow-nvlink" else None
     in_fabric = tuple(sorted(fault.get("cable") or ())) or fault.get("switch") or fault.get("leaf")
-    return fault["cause"], fault.get("host"), fault.get("nic"), gpu, in_fabric
+    return fault["cause"], fault.get("host"), fault.get("nic"), gpu, in_fabric or fault.get("domain")
 
 
 def hunt_of(inventory, results=(), engine="nccl-tests", quick=False):
