@@ -12,7 +12,6 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from orchestrator.config import hostlist
 from orchestrator.config.inventory import Inventory
 from orchestrator.errors import InputError
 from orchestrator.launchers import slurm_client, srun
@@ -110,8 +109,7 @@ def _allocation(inventory: Inventory, hosts: Sequence[str]) -> list[str]:
     return [
         f"--job-name=busbw-{re.sub(r'[^A-Za-z0-9_.-]+', '-', inventory.name)}",
         *srun.account_options(slurm),
-        f"--nodes={len(hosts)}",
-        f"--nodelist={hostlist.fold(hosts)}",
+        *srun.node_options(slurm, hosts),
         "--exclusive",
         *([] if re.search(r"--mem(-per-\w+)?[= ]", own) else ["--mem=0"]),
         *([f"--gres=gpu:{gpus}"] if gpus and slurm.gres and not re.search(r"--gres[= ]|--gpus", own) else []),

@@ -14,7 +14,7 @@ from orchestrator.launchers.slurm_limits import Limits, ports_for
 from orchestrator.launchers.slurm_shell import Visits
 from orchestrator.launchers.slurm_steps import SAY_STARTED, Request, Srun, Sruns, why_not_started
 from orchestrator.model import Step
-from orchestrator.wording import by_reason, counted
+from orchestrator.wording import by_reason, counted, hostlist
 
 SELF_END_S = 5
 START_S = 120  # with no step of the round getting any further
@@ -35,6 +35,7 @@ class SlurmLauncher(ProcessLauncher):
 
     def prepare(self) -> None:
         if self._job:
+            self._require_the_nodes(self._job)
             self._require_whole_nodes(slurm_client.shares(self._job))
         if self._visits.cold:  # a node runs its Prolog at its first step
             self.shell(self.inventory.hosts, "true", FIRST_ANSWER_S)
@@ -112,6 +113,15 @@ class SlurmLauncher(ProcessLauncher):
     def _visits(self) -> Visits:
         return Visits(self, self._sruns, self._resolved, self._settings)
 
+    def _require_the_nodes(self, job: str) -> None:
+        """A healthy node that the job never had would later pass for one that it has lost."""
+        if missing := set(self.inventory.hosts).difference(slurm_client.job(job).hosts):
+            nodes = slurm_client.nodes()
+            if healthy := [host for host in missing if not nodes[host].dead]:
+                raise Stopped(
+                    f"Slurm gave job {job} other nodes than {hostlist(healthy)}. Check that no directive chooses nodes"
+                )
+
     def _require_whole_nodes(self, shares: Mapping[str, slurm_client.Share]) -> None:
         """Or every step would be refused, one round after another."""
         gres, lacking = srun.slurm_section(self._resolved).gres, {}
@@ -139,9 +149,8 @@ class SlurmLauncher(ProcessLauncher):
         if limits.rate_limited and limits.seconds_to_start(steps) > SLOW_START_S:
             self._tell_once(
                 "rate",
-                f"Slurm limits each user's requests (rl_enable) to {limits.starts_per_s:.2g} steps a second, so a "
-                f"round of {steps} trials takes {limits.seconds_to_start(steps):.0f} s or more to start. "
-                "A probe starts only once",
+                f"Slurm limits each user's requests (rl_enable), so a round of {steps} trials takes "
+                f"{limits.seconds_to_start(steps):.0f} s or more to start. A probe starts only once",
             )
 
     def _run_wave(self, wave: Mapping[str, Srun], timeout_s: float, patience_s: float) -> dict[str, Step]:

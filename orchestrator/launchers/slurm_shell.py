@@ -3,6 +3,7 @@
 import base64
 import math
 import re
+import shlex
 from collections.abc import Mapping, Sequence
 from functools import partial
 
@@ -10,7 +11,7 @@ from orchestrator.config.inventory import Inventory
 from orchestrator.errors import Stopped
 from orchestrator.launchers import slurm_client, srun
 from orchestrator.launchers.base import ProcessLauncher, Replies
-from orchestrator.launchers.slurm_steps import SAY_STARTED, Request, Srun, Sruns, why_not_started
+from orchestrator.launchers.slurm_steps import SAY_STARTED, Request, Srun, Sruns, errors_in, why_not_started
 
 MAX_SINGLE_RETRIES = 1024
 PATIENCE_S = 300  # for the controller to grant a step, and for a node's Prolog
@@ -43,6 +44,8 @@ class Visits:
         ]
         if 1 < len(silent) <= MAX_SINGLE_RETRIES:
             self._visit(silent, script, timeout_s, replies)
+        if self._job:  # every new job runs the Prolog again
+            self.cold -= set(hosts)
         return replies
 
     def _closed(self, node: slurm_client.Node | None) -> str | None:
@@ -58,7 +61,7 @@ class Visits:
     def _visit(self, groups: Sequence[Group], script: str, timeout_s: float, replies: Replies) -> None:
         requests = {self._request(*group, script, timeout_s): group for group in groups}
         refused: dict[Request, str] = {}
-        for wave in self._sruns.waves(list(requests), self._clock_may_run, PATIENCE_S + timeout_s):
+        for wave in self._sruns.waves(list(requests), Srun.created, 2 * PATIENCE_S + timeout_s):
             starts = [(step.name, partial(_itself, step)) for step in wave]
             ends = self._launcher.watch(starts, timeout_s, grace_s=1)
             for step in wave:
@@ -68,8 +71,6 @@ class Visits:
                     continue
                 silence = f"no answer within {timeout_s:.0f} s" if ends[step.name].timed_out else None
                 _read_replies(output, hosts, silence, replies)
-                if self._job:  # every new job runs the Prolog again
-                    self.cold -= set(hosts)
         if refused:
             rest = self._without_the_lost({each: requests[each] for each in refused}, refused, replies)
             self._visit(rest, script, timeout_s, replies)
@@ -93,17 +94,28 @@ class Visits:
                 rest.append((gpus, others))
         return rest
 
-    def _clock_may_run(self, step: Srun) -> bool:
-        return step.created() if self.cold.isdisjoint(step.request.hosts) else step.started()
-
     def _request(self, gpus: int, hosts: list[str], script: str, timeout_s: float) -> Request:
-        minutes = math.ceil((timeout_s + PATIENCE_S * bool(self.cold)) / 60) + 1
-        own_job = [f"--immediate={max(int(timeout_s), 1)}", f"--time={minutes}"]
-        options = [
-            *srun.one_on_each(hosts, gpus), "--verbose", "--label", "--input=none", "--kill-on-bad-exit=0",
-            "--wait=0", *(() if self._job else [*srun.admission_options(self._slurm), *own_job]),
+        place, cold = srun.one_on_each(hosts, gpus), not self.cold.isdisjoint(hosts)
+        minutes = math.ceil((timeout_s + PATIENCE_S * cold) / 60) + 1
+        own_job = [
+            *srun.node_options(self._slurm, hosts), "--ntasks-per-node=1", *[f"--gres=gpu:{gpus}"] * bool(gpus),
+            *srun.admission_options(self._slurm), f"--immediate={max(int(timeout_s), 1)}", f"--time={minutes}",
         ]  # fmt: skip
-        return Request([*options, "bash", "-c", REPLY, script], hosts, self._sruns.scratch_file())
+        options = [*place, "--verbose", "--label", "--input=none", "--kill-on-bad-exit=0", "--wait=0"]
+        return Request(
+            [*options, "bash", "-c", REPLY, script],
+            hosts,
+            self._sruns.scratch_file(),
+            salloc=() if self._job else own_job,
+            wrapper=_after_prolog(place) if cold else (),
+        )
+
+
+def _after_prolog(place: Sequence[str]) -> list[str]:
+    """A node runs its Prolog at a job's first step, and srun gives that step up if it takes long."""
+    first = shlex.join(["srun", *place, "true"])
+    slow = f'[[ $({first} 2>&1) == *"Socket timed out"* ]] && ((SECONDS < {PATIENCE_S}))'
+    return ["bash", "-c", f'while {slow}; do sleep 1; done; exec "$@"', "busbw"]
 
 
 def _itself(step: Srun) -> Srun:
@@ -115,7 +127,7 @@ def _read_replies(output: str, hosts: Sequence[str], silence: str | None, replie
     pieces: dict[str | None, list[str]] = {}
     for task, piece in re.findall(r"^ *(\d+): ([A-Za-z0-9+/=.]+)$", output, re.MULTILINE):
         pieces.setdefault(task, []).append(piece)
-    errors = re.findall(r"^srun: (?:error|fatal): (.*)$", output, re.MULTILINE)
+    errors = errors_in(output)
     for host in hosts:
         if (reply := "".join(pieces.get(tasks.get(host), ()))).endswith("."):
             replies.output[host] = base64.b64decode(reply[:-1]).decode(errors="replace")

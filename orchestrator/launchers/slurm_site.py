@@ -2,18 +2,21 @@
 
 import contextlib
 import os
+import re
 import shlex
 import shutil
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from orchestrator.config.inventory import Inventory
 from orchestrator.errors import Stopped
 from orchestrator.launchers import slurm_client
-from orchestrator.launchers.srun import ACCOUNT_OPTIONS, slurm_section
+from orchestrator.launchers.srun import ACCOUNT_OPTIONS, Resolved, slurm_section
 
 # Of sbatch's variables, those that a site may need. The others would change what is measured.
 SHELL_DEFAULTS = ("constraint", "wckey", "network")
+SEGMENTS_SINCE, SEGMENTS_WITH_NODELIST_SINCE = (24, 5), (25, 11)
 
 
 def resolved(inventory: Inventory, settings: Mapping[str, str]) -> Inventory:
@@ -29,13 +32,15 @@ def resolved(inventory: Inventory, settings: Mapping[str, str]) -> Inventory:
         if (value := os.environ.get(f"SBATCH_{name.upper()}"))
     ]
     # Or Slurm refuses a set of nodes that spans more blocks than its size needs.
-    segment = ["--segment=1"] if _places_by_blocks(settings) else []
-    found = {
+    release = tuple(map(int, re.findall(r"\d+", settings.get("SLURM_VERSION", ""))[:2]))
+    segment = ["--segment=1"] if release >= SEGMENTS_SINCE and _places_by_blocks(settings) else []
+    found: dict[str, Any] = {
         "gres": slurm.gres and any(nodes[host].has_gres for host in inventory.hosts if host in nodes),
         "mpi": slurm.mpi or os.environ.get("SLURM_MPI_TYPE") or _mpi(settings),
         "directives": (*defaults, *segment, *slurm.directives),  # the later one wins
+        "to_exclude": tuple(nodes) if segment and release < SEGMENTS_WITH_NODELIST_SINCE else (),
     }
-    return inventory.changed(launcher=slurm.model_copy(update=account | found))
+    return inventory.changed(launcher=Resolved.model_construct(**{**dict(slurm), **account, **found}))
 
 
 def resolved_if_here(inventory: Inventory) -> Inventory | None:
@@ -54,9 +59,7 @@ def _mpi(settings: Mapping[str, str]) -> str | None:
 
 def _places_by_blocks(settings: Mapping[str, str]) -> bool:
     kinds = {settings.get("TopologyPlugin", "").rpartition("/")[2], *slurm_client.topologies().values()}
-    with contextlib.suppress(Stopped):  # blocks came a release before the option
-        return bool(kinds & {"block", "ring"} and slurm_client.ask("sbatch", "--segment=1", "--version"))
-    return False
+    return bool(kinds & {"block", "ring"})
 
 
 def _is_configured() -> bool:

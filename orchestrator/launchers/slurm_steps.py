@@ -38,12 +38,18 @@ class Request:
     log: Path
     hostfile: str | None = None
     piped: bool = False  # it reads our input
+    salloc: Sequence[str] = ()  # the options for a job of its own
+    wrapper: Sequence[str] = ()  # goes before srun
+
+    def command(self, name: str) -> list[str]:
+        job = ["salloc", "--quiet", f"--job-name={name}", *self.salloc] if self.salloc else []
+        return [*job, *self.wrapper, "srun", f"--job-name={name}", *self.argv]
 
 
 class Srun(Child):
     def __init__(self, request: Request, name: str, env: dict[str, str]) -> None:
         stdin = subprocess.PIPE if request.piped else subprocess.DEVNULL
-        super().__init__(["srun", f"--job-name={name}", *request.argv], request.log, env, stdin)
+        super().__init__(request.command(name), request.log, env, stdin)
         self.request, self.name = request, name
         self._read, self._created = 0, False
         self._started_on: set[bytes] = set()
@@ -80,7 +86,7 @@ class Srun(Child):
 
 class Sruns:
     def __init__(self, launcher: ProcessLauncher, limits: Limits, job: str | None) -> None:
-        """Without a `job`, each srun is a job of its own."""
+        """Without a `job`, each request must ask for one of its own."""
         self.limits, self.count = limits, 0
         self._launcher, self._job = launcher, job
         self._scratch = tempfile.TemporaryDirectory(prefix="busbw-")
@@ -200,12 +206,15 @@ class Sruns:
             self._launcher.checkpoint()
 
 
+def errors_in(output: str) -> list[str]:
+    return re.findall(r"^(?:srun|salloc): (?:error|fatal): (.*)$", output, re.MULTILINE)
+
+
 def why_not_started(output: str) -> str | None:
     """srun's own words for a step that it could not start, and the way out where there is a known one."""
-    errors = re.findall(r"^srun: (?:error|fatal): (.*)$", output, re.MULTILINE)
-    for error in errors:
+    for error in errors_in(output):
         if _NO_PORT in error:
             return f"{error}. Other sruns on this machine hold the ports; end them, or have SrunPortRange widened"
         if error.startswith("Unable to") or _NODE_FAILED.search(error):
-            return str(error)
+            return error
     return None

@@ -24,6 +24,13 @@ ACCOUNT_OPTIONS = ("partition", "account", "qos", "reservation")
 _ADMISSION = re.compile(r"--(partition|account|qos|reservation|constraint|wckey|comment|segment)[= ]|-[pAqC]")
 
 
+class Resolved(Slurm):
+    """The section with the site's answers filled in."""
+
+    # Every node, where a job can choose its own only by excluding the others.
+    to_exclude: tuple[str, ...] = ()
+
+
 def slurm_section(inventory: Inventory) -> Slurm:
     assert isinstance(inventory.launcher, Slurm)
     return inventory.launcher
@@ -31,6 +38,14 @@ def slurm_section(inventory: Inventory) -> Slurm:
 
 def account_options(slurm: Slurm) -> list[str]:
     return [f"--{name}={value}" for name in ACCOUNT_OPTIONS if (value := getattr(slurm, name))]
+
+
+def node_options(slurm: Slurm, hosts: Sequence[str]) -> list[str]:
+    """For a new job on just these hosts."""
+    if not (isinstance(slurm, Resolved) and slurm.to_exclude):
+        return [f"--nodes={len(hosts)}", f"--nodelist={fold(hosts)}"]
+    others = set(slurm.to_exclude).difference(hosts)
+    return [f"--nodes={len(hosts)}", *([f"--exclude={fold(others)}"] if others else [])]
 
 
 def admission_options(slurm: Slurm) -> list[str]:
@@ -43,7 +58,7 @@ def words_of(directives: Iterable[str]) -> list[str]:
 
 
 def one_on_each(hosts: Sequence[str], gres_gpus: int) -> list[str]:
-    """A task on each host, in Slurm's order. A new job may ask for this too."""
+    """A task on each host, in Slurm's order."""
     where = [f"--nodes={len(hosts)}", f"--nodelist={fold(hosts)}", f"--ntasks={len(hosts)}"]
     return [*where, "--ntasks-per-node=1", *_resources(gres_gpus), "--mpi=none"]
 

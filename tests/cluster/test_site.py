@@ -113,20 +113,40 @@ def test_without_gres_the_job_and_the_scripts_ask_for_none_and_scripts_name_the_
     assert {row["nodes"] for row in table(tmp_path / "out")} == {"2"}
 
 
-@pytest.mark.parametrize("flags", ["", "PrologFlags=Alloc"])
-def test_check_waits_for_a_prolog_that_outlasts_its_time_limit(tmp_path, flags):
-    (tmp_path / "prolog").write_text("#!/bin/sh\nsleep 6\n")
+@pytest.mark.parametrize(
+    "conf",
+    ["MessageTimeout=2\nBatchStartTimeout=1", "PrologFlags=Alloc"],
+    ids=["longer than srun waits", "alloc"],
+)
+def test_check_waits_for_a_prolog_that_outlasts_its_time_limit(tmp_path, conf):
+    (tmp_path / "prolog").write_text("#!/bin/sh\nsleep 8\n")
     (tmp_path / "prolog").chmod(0o755)
     inventory = write(
         tmp_path / "c.yaml", {"launcher": "slurm", "nodes": [{"hosts": "node[01-02]", "gpus": 0}]}
     )
-    with running_site(2, LAB_CONF=f"Prolog={tmp_path}/prolog\n{flags}") as lab:
+    with running_site(2, LAB_CONF=f"Prolog={tmp_path}/prolog\n{conf}") as lab:
         done = lab.busbw("check", inventory, "--timeout", 3, "--format", "json")
         assert json.loads(done.stdout)["silent"] == {}
         wait_until(lambda: not lab.jobs(), 5)
 
         interrupted = lab.start(BUSBW, "check", inventory, stderr=subprocess.DEVNULL)
-        wait_until(lambda: lab.pids("^sleep 6"))
+        wait_until(lambda: lab.pids("^sleep 8"))
         lab.run("kill", "-INT", *lab.pids("^[^ ]*python[^ ]* [^ ]*busbw check")).check_returncode()
         interrupted.wait(30)
         assert not any("RUNNING" in job for job in lab.jobs())
+
+
+def test_any_set_of_nodes_can_be_had_under_block_topology(tmp_path):
+    blocks = "BlockName=a Nodes=node[01-02]\nBlockName=b Nodes=node[03-04]\nBlockSizes=2"
+    switch = (
+        'echo "$0" >topology.conf; sed -i s,topology/tree,topology/block, slurm.conf; scontrol reconfigure'
+    )
+    given, across = files(tmp_path), ("--nodes", "node02,node03")
+    with running_site(4) as lab:
+        lab.admin("sh", "-c", f"cd /etc/slurm; {switch}", blocks)
+        wait_until(lambda: "BlockName" in lab.run("scontrol", "show", "topology").stdout)
+        checked = lab.busbw("check", given[0], *across, "--format", "json")
+        done = lab.busbw("run", *given, *across, "--out", tmp_path / "out")
+        assert done.returncode == 0, done.stdout + done.stderr
+        jobs = lab.run("squeue", "--noheader", "--states=all", "--format=%N").stdout.split()
+    assert (json.loads(checked.stdout)["silent"], jobs) == ({}, ["node[02-03]"] * 2)
