@@ -1,6 +1,6 @@
 """probe-gpu beside nccl-tests, on this machine's first GPU as four nodes.
 
-Usage: probe_gpu.py NCCL_TESTS [REPEATS], where NCCL_TESTS is the folder of a build with MPI=1.
+Usage: probe_gpu.py NCCL_TESTS [REPEATS [COLLECTIVE...]], where NCCL_TESTS is the folder of a build with MPI=1.
 """
 
 import sys
@@ -82,9 +82,9 @@ def rounds_of_pairs(tests, probe):
         print(f"| {name} | {median(times):.3f} | {launched / median(times):.1f} |", flush=True)
 
 
-def agreement(folder, repeats):
+def agreement(folder, repeats, names):
     """Each repeat has a new probe, so that its figures are as independent as those of new launches."""
-    figures = {name: ([], []) for name in COLLECTIVES if name != "host_to_gpu"}
+    figures = {name: ([], []) for name in names or COLLECTIVES if name != "host_to_gpu"}
     for _ in range(repeats):
         with side_by_side(folder) as benches:
             for name, sides in figures.items():
@@ -113,7 +113,7 @@ def main():
         rounds_of_pairs(tests, probe)
         _, row = probe.round("host_to_gpu", [HOSTS[:1]], LARGE_BYTES, iters=10)
         print(f"\nHost to GPU: {row.busbw:.1f} GB/s. GPU to host: {row.in_place_busbw:.1f} GB/s.", flush=True)
-    agreement(sys.argv[1], int(sys.argv[2]) if len(sys.argv) > 2 else 3)
+    agreement(sys.argv[1], int(sys.argv[2]) if len(sys.argv) > 2 else 3, sys.argv[3:])
 
 
 if __name__ == "__main__":

@@ -62,7 +62,7 @@ def _backend(settings: dict[str, Any]) -> "Backend":
         raise Stopped(missing)
     from orchestrator.probe.gpu import GpuMemory
 
-    return GpuMemory(settings["ranks_per_host"])
+    return GpuMemory(settings["ranks_per_host"], settings.get("new_paths", False))
 
 
 def _run(settings: dict[str, Any], backend: "Backend") -> int:

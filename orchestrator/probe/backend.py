@@ -10,6 +10,7 @@ from orchestrator.probe.table import Evidence
 
 class Backend(Protocol):
     unsettled: int  # operations of a new size that say nothing about the link
+    floats: bool  # or else unsigned integers
 
     def begin(self, task: Task, group: Group) -> int:
         """Returns the most words that a layout may have."""

@@ -21,10 +21,12 @@ KEPT_WEIGHT, NVLINK_WEIGHT = 32, 16
 NcclError = nccl.NCCLError
 _ONCE = re.compile(
     r"set by environment|NET/\w+ ?: (?:Using|Made virtual|No device)|Using network|NCCL version"
-    r"|GPU Direct RDMA|Failed to open libibverbs"
+    r"|GPU Direct RDMA|Failed to open libibverbs|NET/OFI (?:Selected|Using|Initializing|NIC group)|MNNVL busId"
+    r"|Loaded \w+ plugin|Could not find:"
 )
 _CHANNEL = re.compile(
-    r"((?:\[\w+\] )?via (?:NET|COLLNET|P2P|SHM|direct).*)|NCCL WARN .*|async\w* .{0,20}event.*"
+    r"((?:\[\w+\] )?via (?:NET|COLLNET|P2P|SHM|direct).*|MNNVL \d cliqueId.*|nNodes \d+ localRanks.*"
+    r"|Detected mixed local Net.*|Cannot initialize CollNet.*)|NCCL WARN .*|async\w* .{0,20}event.*"
 )
 
 
@@ -84,11 +86,11 @@ class Communicators:
         self._kept[key] = self._kept.pop(key)
         return self._kept[key]
 
-    def join(self, key: Hashable, identity: bytes, rank: int, ranks: int, gpus: int) -> Communicator:
-        if key in self._kept:  # another rank has let go of it
+    def join(self, key: Hashable, identity: bytes, rank: int, ranks: int, on_nvlink: bool) -> Communicator:
+        if key in self._kept:  # another rank has let go of it, or new paths are wanted
             self._stale.append(self._kept.pop(key))
         handle = nccl.comm_init_rank(ranks, nccl.UniqueId.from_buffer(bytearray(identity)), rank)
-        self._kept[key] = Communicator(handle, identity, NVLINK_WEIGHT if gpus > 1 else 1)
+        self._kept[key] = Communicator(handle, identity, NVLINK_WEIGHT if on_nvlink else 1)
         return self._kept[key]
 
     def trim(self, enter_thread: Callable[[], None]) -> None:
@@ -108,7 +110,7 @@ def operation(layout: Layout, memory: int, handle: Any, stream: int) -> Callable
     """A call that enqueues the collective once."""
     name, rank, ranks, block = layout.collective, layout.rank, layout.ranks, layout.block
     source, target = memory + layout.source * WORD, memory + layout.target * WORD
-    words, total, root = int(nccl.DataType.Uint32), int(nccl.RedOp.Sum), 0
+    words, total, root = int(nccl.DataType.Float32), int(nccl.RedOp.Sum), 0
     options = {
         "all_reduce": (total,), "reduce_scatter": (total,), "all_gather": (),
         "broadcast": (root,), "reduce": (total, root),

@@ -21,6 +21,7 @@ _PARAMETERS = (
     ctypes.c_uint32,
     ctypes.c_uint32,
     ctypes.c_uint64,
+    ctypes.c_uint32,
     ctypes.c_uint64,
 )
 
@@ -115,8 +116,8 @@ class Device:
         return list(accumulate(checked(driver.cuEventElapsedTime(*pair)) / 1000 for pair in pairwise(events)))
 
     def _launch(self, memory: int, spans: Sequence[Span], counter: int) -> None:
-        for start, words, first, step, phase in spans:
-            values = (memory + start * WORD, words, first, step, phase, counter)
+        for start, words, first, step, phase, floats in spans:
+            values = (memory + start * WORD, words, first, step, phase, int(floats), counter)
             shape = (min(words // THREADS + 1, MOST_BLOCKS), 1, 1, THREADS, 1, 1)
             checked(driver.cuLaunchKernel(self._kernel, *shape, 0, self.stream, (values, _PARAMETERS), 0))
 

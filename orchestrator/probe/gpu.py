@@ -19,8 +19,11 @@ MOST_PINNED_WORDS = 2**30 // WORD
 
 class GpuMemory:
     unsettled = 1  # NCCL connects the channels of an algorithm when a size first calls for it
+    floats = True  # as in training: NVLS reduces integers far more slowly
 
-    def __init__(self, ranks_per_host: int) -> None:
+    def __init__(self, ranks_per_host: int, new_paths: bool) -> None:
+        """With `new_paths` no communicator is used twice, since under ECMP it would keep its paths."""
+        self._new_paths = new_paths
         self._index = int(os.environ.get("NCCL_TESTS_DEVICE", WORLD.rank % ranks_per_host))
         self._log = DebugLog()
         self._communicators = Communicators()
@@ -76,13 +79,14 @@ class GpuMemory:
     def _connect(self, task: Task, group: Group) -> Communicator:
         # One for each collective, so that the channels in its log are those that it used.
         key = tuple(task.ranks), task.trial.collective
-        if group.agree(
+        if not self._new_paths and group.agree(
             self._communicators.identity_of(key), lambda one, other: one if one == other else None
         ):
             return self._communicators.reuse(key)
         self._log.lines(None)  # what is there belongs to communicators that have ended
         identity = group.broadcast(b"" if group.rank else communicators.new_identity())
-        return self._communicators.join(key, identity, group.rank, group.size, len(task.trial.gpus))
+        on_nvlink = len(task.trial.gpus) > 1 or bool(task.trial.settings.mnnvl)
+        return self._communicators.join(key, identity, group.rank, group.size, on_nvlink)
 
     def _copy(self, layout: Layout, operations: int) -> list[float]:
         """The data goes from the GPU to the host and back. Each half of a row times one of the two ways."""

@@ -33,6 +33,7 @@ FAST_RATE = 6e7
 
 class HostMemory:
     unsettled = 0
+    floats = False
 
     def __init__(self) -> None:
         self._memory, self._touched = memoryview(b""), 0

@@ -2,6 +2,7 @@
 
 Word i of every rank's input is `first + (i % PERIOD) * step`, modulo 2**32. Sums of such runs are such runs,
 so the timed operations themselves can be checked, however often they were repeated in place.
+Floats that are summed are whole numbers whose total is under 2**24, so that every order of adding is exact.
 """
 
 from dataclasses import dataclass
@@ -11,6 +12,9 @@ WORD = 4
 PERIOD = 251  # a prime, so that no block or chunk lands on an equal one
 _STEP = 0x9E3779B1
 _RANK_STEP = 0x85EBCA6B
+_HALF_EXACT = 2**23  # of the whole numbers that a float holds: one half for the firsts, one for the steps
+_FLOAT_STEP = (_HALF_EXACT - 1) // PERIOD - 1  # of all ranks together; odd, so that the last bit varies
+_SUMS = ("all_reduce", "reduce", "reduce_scatter")
 _DIVIDED = ("all_gather", "reduce_scatter", "alltoall", "scatter", "gather")
 _SMALL_INPUT = ("all_gather", "gather")
 _SMALL_OUTPUT = ("reduce_scatter", "scatter")
@@ -25,6 +29,7 @@ class Span(NamedTuple):
     first: int
     step: int
     phase: int = 0
+    floats: bool = False  # each word holds that number as a float
 
 
 def words_for(collective: str, size: int, ranks: int) -> int:
@@ -42,6 +47,17 @@ class Layout:
     rank: int
     words: int
     second_half: bool = False  # of a row: in place, for the collectives that can be
+    floats: bool = False
+
+    @property
+    def sums_floats(self) -> bool:
+        """The other collectives only move bits, whatever their type."""
+        return self.floats and self.collective in _SUMS
+
+    @property
+    def repeats_exactly(self) -> bool:
+        """Floats that are summed in place again and again outgrow the exact range."""
+        return not (self.sums_floats and self.in_place)
 
     @property
     def in_place(self) -> bool:
@@ -66,7 +82,8 @@ class Layout:
     def contents(self) -> list[Span]:
         """What to write before the first operation. Zeros go where an earlier result could pass for this one."""
         words = self.block if self.collective in _SMALL_INPUT else self.words
-        given = Span(self.source, words, _first(self.rank), _STEP)
+        run = self._floats_of(self.rank) if self.sums_floats else (_first(self.rank), _STEP)
+        given = Span(self.source, words, *run, floats=self.sums_floats)
         return (
             [given] if self.in_place and words == self.words else [Span(self.words, self.words, 0, 0), given]
         )
@@ -76,7 +93,10 @@ class Layout:
         if rank and name in ("reduce", "gather"):
             return []
         phase = rank * block if name in ("alltoall", *_SMALL_OUTPUT) else 0
-        if name in ("all_reduce", "reduce", "reduce_scatter"):
+        if self.sums_floats:
+            first = sum(self._floats_of(each)[0] for each in range(self.ranks))
+            return [Span(self.target, block, first, _FLOAT_STEP, phase, floats=True)]
+        if name in _SUMS:
             return [Span(self.target, block, *self._sum(operations if self.in_place else 1), phase)]
         sender = {"broadcast": 0, "scatter": 0, "sendrecv": (rank - 1) % self.ranks, "host_to_gpu": rank}
         senders = [sender[name]] if name in sender else range(self.ranks)
@@ -84,6 +104,10 @@ class Layout:
             Span(self.target + place * block, block, _first(each), _STEP, phase)
             for place, each in enumerate(senders)
         ]
+
+    def _floats_of(self, rank: int) -> tuple[int, int]:
+        """The first and the step of a rank's input. The steps add up to _FLOAT_STEP."""
+        return 1 + _first(rank) % (_HALF_EXACT // self.ranks), (_FLOAT_STEP + rank) // self.ranks
 
     def _sum(self, repeats: int) -> tuple[int, int]:
         ranks = self.ranks

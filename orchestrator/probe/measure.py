@@ -61,7 +61,8 @@ class Measurement:
         return words_for(name, size, ranks) or words_for(name, 16 * ranks, ranks)
 
     def _layout(self, words: int) -> Layout:
-        return Layout(self._trial.collective, self._group.size, self._group.rank, words)
+        group = self._group
+        return Layout(self._trial.collective, group.size, group.rank, words, floats=self._backend.floats)
 
     def _connect(self) -> None:
         """Connections are made at first use, which must not fall into the time of the round."""
@@ -114,13 +115,19 @@ class Measurement:
     def _time(self, layout: Layout, lead_in: int, iters: int, check: bool = False) -> Half:
         operations = lead_in + iters
         ends = self._backend.run(layout, operations, self._link_rate)
-        wrong = self._backend.count_wrong(layout.expected(operations)) if check else 0
+        wrong = self._count_wrong(layout, operations) if check else 0
         ends, wrong = self._group.agree((ends, wrong), _slowest)
         half = Half([max(end - begin, 1e-9) for begin, end in pairwise([0.0, *ends])][lead_in:], wrong)
         carried = layout.words * WORD * bus_factor(layout.collective, layout.ranks)
         if carried >= TELLING_BYTES:
             self._link_rate = carried / min(half.seconds)
         return half
+
+    def _count_wrong(self, layout: Layout, operations: int) -> int:
+        if operations > 1 and not layout.repeats_exactly:
+            self._backend.fill(layout.contents())
+            self._backend.run(layout, operations := 1, self._link_rate)
+        return self._backend.count_wrong(layout.expected(operations))
 
 
 def _slowest(one: Timing, other: Timing) -> Timing:

@@ -79,7 +79,8 @@ def _table(trial: Trial, rows: Sequence[Row]) -> Iterator[str]:
     for layout, halves in rows:
         size = layout.words * WORD
         figures = "".join(_cells(_figures(half, size, factor)) for half in halves)
-        yield f"{size:12} {layout.block:13}    uint32 {redop:>7} {root:7}{figures}"
+        datatype = "float" if layout.floats else "uint32"
+        yield f"{size:12} {layout.block:13} {datatype:>9} {redop:>7} {root:7}{figures}"
     measured = [(layout.words * WORD, half) for layout, halves in rows for half in halves]
     failed = sum(bool(half.wrong) for _, half in measured)
     yield f"# Out of bounds values : {failed} {'FAILED' if failed else 'OK'}"

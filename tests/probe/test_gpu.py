@@ -4,6 +4,7 @@ import subprocess
 
 import pytest
 
+from orchestrator.config.fabric import Fabric
 from orchestrator.engines.choice import best_engine, likely_engine
 from orchestrator.errors import Stopped
 from orchestrator.launchers import launcher_for
@@ -41,6 +42,30 @@ def test_a_trial_on_a_kept_communicator_still_proves_its_transport(rig):
         (result,) = rig.measure(trial("all_reduce", "ab", settings=Settings(gdr=True)))
         (transport,) = result.log.transports.values()
         assert (transport.networks, transport.gdr, transport.nics_used) == ({"IB"}, True, ["mlx5_0"])
+
+
+@pytest.mark.parametrize("collective", ["all_reduce", "reduce_scatter", "reduce"])
+def test_floats_are_checked_exactly_however_often_they_were_summed_in_place(rig, collective):
+    (result,) = rig.measure(trial(collective, "abc", iters=40))
+    assert [(row.wrong, row.in_place_wrong) for row in result.rows] == [(0, 0)]
+    assert " float     sum " in rig.text(result)
+
+
+def test_nvlink_between_nodes_and_a_trials_own_variables_reach_nccl_and_its_log(rig):
+    pairs = Settings(env=(("NCCL_IB_QPS_PER_CONNECTION", "4"),))
+    for settings in (Settings(mnnvl=True), pairs, Settings(mnnvl=True)):
+        (result,) = rig.measure(trial("all_reduce", "ab", settings=settings))
+        (transport,) = result.log.transports.values()
+        assert transport.mnnvl == ("cliqueSize 2" in rig.text(result)) == bool(settings.mnnvl)
+        assert transport.settings.get("NCCL_IB_QPS_PER_CONNECTION") == ("4" if settings.env else None)
+
+
+def test_under_ecmp_a_repeat_connects_anew_so_that_it_draws_new_paths(tmp_path):
+    journal = tmp_path / "journal"
+    roce = inventory("ab", FAKE_JOURNAL=str(journal)).changed(fabric=Fabric(kind="roce"))
+    with running(tmp_path / "run", roce) as rig:
+        assert [rig.measure(trial("broadcast", "ab"))[0].status for _ in range(2)] == ["ok", "ok"]
+    assert journal.read_text().split() == ["join"] * 4
 
 
 def test_sizes_beyond_the_gpus_memory_are_left_out(rig):
@@ -92,9 +117,10 @@ def test_communicators_are_kept_up_to_a_limit_and_made_anew_when_one_rank_has_le
 
 def test_wrong_data_fails_only_the_trial_that_got_it(tmp_path):
     with running(tmp_path, inventory("abcd", FAKE_CORRUPT_ON="d")) as rig:
-        good, bad = rig.measure(trial("broadcast", "ab"), trial("broadcast", "cd"))
+        good, bad = rig.measure(trial("all_reduce", "ab"), trial("all_reduce", "cd"))
     assert good.status == "ok"
     assert bad.flaw.kind == "wrong-data"
+    assert [(row.wrong, row.in_place_wrong) for row in bad.log.runs[0].rows] == [(1, 1)]
 
 
 def test_a_lost_gpu_fails_its_trial_with_the_cause_and_the_other_trial_is_measured(tmp_path):

@@ -7,8 +7,8 @@ import sys
 
 import pytest
 
-from orchestrator.probe import memory, nics, wire
-from orchestrator.probe.layout import Layout, Span
+from orchestrator.probe import memory, nics, readiness, wire
+from orchestrator.probe.layout import PERIOD, Layout, Span
 from orchestrator.probe.schedules import Schedule
 
 
@@ -52,6 +52,22 @@ def test_an_operation_that_moved_nothing_cannot_pass_on_the_last_ones_result(col
     for span in (*layout.expected(1), *layout.contents()):
         memory.fill(buffer, span)
     assert sum(memory.count_wrong(buffer, span) for span in layout.expected(1)) >= 250
+
+
+@pytest.mark.parametrize("ranks", [1, 3, 72, 40_000])
+def test_floats_stay_whole_numbers_that_any_order_adds_exactly(ranks):
+    layouts = [Layout("all_reduce", ranks, rank, 1024, floats=True) for rank in range(ranks)]
+    inputs = [layout.contents()[-1] for layout in layouts]
+    (total,) = layouts[0].expected(1)
+    assert (sum(span.first for span in inputs), sum(span.step for span in inputs)) == total[2:4]
+    assert min(span.first for span in inputs) > 0  # or a rank could be left out unseen
+    assert total.first + (PERIOD - 1) * total.step < 2**24
+
+
+def test_on_amd_gpus_the_probe_says_what_to_use_instead(tmp_path, monkeypatch):
+    monkeypatch.setattr(nics, "SYSFS", str(tmp_path / "class"))
+    (tmp_path / "module/amdgpu").mkdir(parents=True)
+    assert "rccl-tests" in readiness.obstacle()
 
 
 def test_messages_survive_other_output_and_any_cut_and_a_torn_one_is_dropped():

@@ -64,8 +64,10 @@ def cuEventElapsedTime(start, end):
 
 
 def cuLaunchKernel(*arguments):
-    address, count, first, step, phase, wrong = arguments[-2][0]
+    address, count, first, step, phase, floats, wrong = arguments[-2][0]
     pattern = (first + (phase + np.arange(count, dtype=np.uint64)) % 251 * step).astype(np.uint32)
+    if floats:
+        pattern = pattern.astype(np.float32).view(np.uint32)
     if wrong:
         words(wrong, 1)[0] += (words(address, count) != pattern).sum()
     else:

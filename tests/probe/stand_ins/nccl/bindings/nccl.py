@@ -12,7 +12,7 @@ import numpy as np
 from cuda.bindings.driver import words
 from mpi4py import MPI
 
-DataType = SimpleNamespace(Uint32=3)
+DataType = SimpleNamespace(Float32=7)
 RedOp = SimpleNamespace(Sum=0)
 Result = SimpleNamespace(Success=0)
 UniqueId = SimpleNamespace(from_buffer=bytes)
@@ -68,6 +68,9 @@ def comm_init_rank(ranks, identity, rank):
         raise NCCLError("invalid usage")
     gdr = "" if ENV.get("NCCL_NET_GDR_LEVEL") == "LOC" else "/GDRDMA"
     way = f"[send] via NET/IB/0{gdr}" if len({host for _, _, host in members}) > 1 else "via P2P/CUMEM"
+    if ENV.get("NCCL_MNNVL_ENABLE") == "1":
+        way = "via P2P/MNNVL"
+        _debug_file().write(_line(f"INFO MNNVL 1 cliqueId 7ffe cliqueSize {ranks} cliqueRank {rank}"))
     _debug_file().writelines(_line(f"INFO Channel 0{channel}/0 : 0[0] -> 1[0] {way}") for channel in range(4))
     _journal("join")
     return SimpleNamespace(rank=rank, peers=[peer for _, peer, _ in members])
@@ -91,6 +94,11 @@ def _inputs(address, count, comm):
     return everyone
 
 
+def _sum(address, count, comm):
+    with np.errstate(all="ignore"):
+        return _inputs(address, count, comm).view(np.float32).sum(0, np.float32).view(np.uint32)
+
+
 def _deliver(address, values):
     words(address, values.size)[:] = values.ravel()
     if ENV.get("FAKE_CORRUPT_ON", 0) == ENV.get("NCCL_HOSTID"):
@@ -98,7 +106,7 @@ def _deliver(address, values):
 
 
 def all_reduce(source, target, count, type_, op, comm, stream):
-    _deliver(target, _inputs(source, count, comm).sum(0, np.uint32))
+    _deliver(target, _sum(source, count, comm))
 
 
 def all_gather(source, target, count, type_, comm, stream):
@@ -106,9 +114,7 @@ def all_gather(source, target, count, type_, comm, stream):
 
 
 def reduce_scatter(source, target, count, type_, op, comm, stream):
-    _deliver(
-        target, _inputs(source, count * len(comm.peers), comm).sum(0, np.uint32).reshape(-1, count)[comm.rank]
-    )
+    _deliver(target, _sum(source, count * len(comm.peers), comm).reshape(-1, count)[comm.rank])
 
 
 def broadcast(source, target, count, type_, root, comm, stream):
@@ -116,7 +122,7 @@ def broadcast(source, target, count, type_, root, comm, stream):
 
 
 def reduce(source, target, count, type_, op, root, comm, stream):
-    total = _inputs(source, count, comm).sum(0, np.uint32)
+    total = _sum(source, count, comm)
     if comm.rank == root:
         _deliver(target, total)
 
