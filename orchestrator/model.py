@@ -11,6 +11,7 @@ Collective = Literal[
 ]  # fmt: skip
 COLLECTIVES: tuple[str, ...] = get_args(Collective)
 RINGS = frozenset({"all_reduce", "all_gather", "reduce_scatter", "broadcast", "reduce"})
+SHARP_ALGORITHMS = ("CollNetDirect", "CollNetChain", "NVLS")  # across nodes, they need it
 EngineName = Literal["nccl-tests", "probe-gpu", "probe-host"]
 Status = Literal["pass", "fail", "inconclusive"]
 EXIT_CODES: Mapping[Status, int] = {"pass": 0, "fail": 1, "inconclusive": 3}

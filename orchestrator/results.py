@@ -9,8 +9,8 @@ from orchestrator.config.fabric import Fabric
 from orchestrator.config.hostlist import fold
 from orchestrator.config.inventory import Inventory, Kind
 from orchestrator.logs import Diagnosis, Log, LogRun, Row, Transport, read_log
-from orchestrator.logs.transports import only_nvlink
-from orchestrator.model import Round, Step, Trial
+from orchestrator.logs.transports import only_nvlink, without_sharp
+from orchestrator.model import SHARP_ALGORITHMS, Round, Step, Trial
 from orchestrator.store import Run
 
 FlawKind = Literal[
@@ -29,6 +29,7 @@ class Flaw:
 
 _NO_FABRIC = Fabric()
 _OF_NICS = ("socket-fallback", "gdr-unavailable", "node-mismatch")
+NO_SHARP = "the log shows no SHARP in use"
 WRONG_DATA = Flaw("wrong-data", "the data check found wrong values")
 
 
@@ -140,6 +141,7 @@ def prove(trial: Trial, step: Step, log: Log, inventory: Inventory | None = None
         flaw = _departure("it used NVLink between nodes, and so did not measure the NICs")
     else:
         flaw = _nvlink_unused(trial, transports, inventory) or _wrong_transport(trial, transports, inventory)
+        flaw = flaw or _sharp_unused(trial, transports)
     unverified = None if flaw else _unproven(trial, log.runs[0], transports, on_nvlink)
     return replace(result, flaw=flaw, unverified=unverified)
 
@@ -163,6 +165,13 @@ def _nvlink_unused(
     text = "NCCL took the NICs, not NVLink, between nodes of one domain"
     text += f": the GPUs of {fold(unready)} have not joined it" if unready else ""
     return Flaw("wrong-transport", text, unready, "nvlink-unused")
+
+
+def _sharp_unused(trial: Trial, transports: Mapping[str, Transport]) -> Flaw | None:
+    """Before 2.24, NCCL runs a ring in place of an algorithm that it cannot have."""
+    if trial.settings.algo in SHARP_ALGORITHMS and without_sharp(transports.values()):
+        return _departure(f"{NO_SHARP}, so it did not run {trial.settings.algo}")
+    return None
 
 
 def _inventory_names(trial: Trial, log: Log, one_machine: bool) -> dict[str, str]:
@@ -301,7 +310,9 @@ def _unproven(trial: Trial, run: LogRun, transports: Mapping[str, Transport], on
     if on_nvlink:
         return None if only_nvlink(transports.values()) else "the log shows no NVLink between nodes"
     if _over_network(trial):
-        return _unproven_network(trial, [each for each in transports.values() if each.networks])
+        return _unproven_network(
+            trial, [each for each in transports.values() if each.networks or each.collnet]
+        )
     if trial.settings.nvlink and not any(each.p2p for each in transports.values()):
         return "the log shows no GPU-to-GPU transport"
     if trial.settings.nvlink is False and not any(each.shm for each in transports.values()):
@@ -312,6 +323,8 @@ def _unproven(trial: Trial, run: LogRun, transports: Mapping[str, Transport], on
 def _unproven_network(trial: Trial, transports: Sequence[Transport]) -> str | None:
     if not transports:
         return "the log shows no network transport"
+    if ("NCCL_COLLNET_ENABLE", "1") in trial.settings.env and without_sharp(transports):
+        return NO_SHARP
     if not trial.settings.nics or any("Socket" in each.networks for each in transports):
         return None
     if any(each.libfabric for each in transports):

@@ -55,7 +55,7 @@ def coverage(measurements: Sequence[Measurement], inventories: Sequence[Inventor
             each.hosts,
             each.gpus,
             each.result.trial.settings.nics,
-            each.over_network,
+            _loads_its_nics(each),
             bool(each.result.flaw),
         ): each
         for each in measurements
@@ -66,7 +66,7 @@ def coverage(measurements: Sequence[Measurement], inventories: Sequence[Inventor
             continue
         for gpu in () if each.origin.host_memory else each.gpus:
             gpus[gpu].update(each.hosts)
-        for nic in nics_of(each.result.trial, each.kind) if each.over_network else ():
+        for nic in nics_of(each.result.trial, each.kind) if _loads_its_nics(each) else ():
             nics[nic].update(each.hosts)
         if each.load.crosses:
             uplinks.update(each.origin.traffic.flows(each.result.trial))
@@ -92,6 +92,11 @@ def coverage(measurements: Sequence[Measurement], inventories: Sequence[Inventor
         "uplinks": _named(leaves if len(leaves) > 1 else set(), uplinks),
     }
     return {name: each for name, each in parts.items() if each.total}
+
+
+def _loads_its_nics(each: Measurement) -> bool:
+    """Across NVLink domains, NCCL sends through only some of them."""
+    return each.over_network and not each.result.trial.settings.mnnvl
 
 
 def _nics(kind: Kind) -> Sequence[str | None]:

@@ -6,19 +6,22 @@ from math import inf
 from typing import NamedTuple
 
 from orchestrator.config.hardware import (
+    MESH_SHARE,
     NIC_PAYLOAD,
     NVLINK_RING_SHARE,
     NVLS_SHARE,
     PCIE_PAYLOAD,
     PCIE_X16_GBS,
+    Gpu,
     nic_gbs,
 )
 from orchestrator.config.inventory import Kind
 from orchestrator.model import RINGS, Settings, bus_factor
-from orchestrator.wording import figure
+from orchestrator.wording import counted, figure
 
 TOLERANCE = 0.10  # below the healthy range by more than this is slow
 FEW_GPUS_SHARE = 0.65  # of the NVLink rate: up to four GPUs do not fill it
+PART_OF_MESH_SHARE = 0.55  # RCCL opens too few channels for part of a node
 ALLTOALL_NVLINK_SHARE = 0.5
 RING_NIC_SHARE = 0.9
 LONG_RING_NODES = 32
@@ -30,9 +33,10 @@ TCP_RING_SHARE = 0.7
 TCP_OTHER_SHARE = 0.5
 TCP_SURE_GBS = 0.25  # beyond this, the CPUs may be the limit
 FAR_BELOW_NIC = 0.5  # of one NIC's rate, which any GPU can fill
+FAR_BELOW_ALL_NICS = 0.15  # of their rate together, unless PCIe is known to stand between the GPUs
 FAR_BELOW_PCIE = 0.25  # of a slot's rate, which bridges and host memory still leave
 USUAL_PCIE_GEN = 5
-DOMAIN_NICS = 16  # NCCL searches for no more rings than this, so a domain may leave its other NICs idle
+DOMAIN_SENDERS = 8  # GPUs whose NICs a domain is sure to fill: twenty GB200 racks gave 381 GB/s
 
 
 class Case(NamedTuple):
@@ -89,7 +93,7 @@ def expect(case: Case) -> Expected:
     elif case.tcp:
         expected = _over_tcp(case)
     elif 0 < len(case.domains) < case.nodes:
-        return _across_domains(case)
+        expected = _across_domains(case)
     elif len(case.gpus) == 1:
         expected = _network(case)
     else:
@@ -111,6 +115,8 @@ def far_below(case: Case) -> float | None:
         least = FAR_BELOW_NIC * min(link * _nic_counts(case)[0], case.alone_gbs)
     else:
         least = min(link * FAR_BELOW_NIC, slot * FAR_BELOW_PCIE)
+        if kind.gpu is None or kind.gpu.own_cpu:
+            least = max(least, link * _nic_counts(case)[0] * FAR_BELOW_ALL_NICS)
     return least / 2 if case.settings.gdr is False else least
 
 
@@ -122,20 +128,20 @@ def _as_one_node(case: Case, nodes: int) -> Case:
 def _across_domains(case: Case) -> Expected:
     """The smallest domain has the fewest NICs to send with."""
     inside = _inside(_as_one_node(case, max(case.domains)))
-    if not case.kind.nic_gbps or case.collective not in RINGS:
+    one_node = _network(case._replace(settings=replace(case.settings, algo="Ring")))
+    if not (inside.low and one_node.low) or case.collective not in RINGS:
         what = "this collective across domains" if case.kind.nic_gbps else "NICs of unknown rate"
-        return _for_settings(_without_low(replace(inside, bottleneck=""), what), case)
-    nics = min(min(case.domains) * _nic_counts(case)[0], DOMAIN_NICS)
-    own = _network(case._replace(settings=replace(case.settings, algo="Ring")))
-    assert own.low is not None
-    network = own.low / _nic_counts(case)[0] * nics
-    low = inside.low and min(inside.low, network) * OWN_CHOICE_SHARE
+        return _without_low(replace(inside, bottleneck=""), what)
+    senders = min(min(case.domains), max(DOMAIN_SENDERS // len(case.gpus), 1))
+    network = one_node.low * senders
     text = (
-        f"the lesser of: {inside.arithmetic}; and: {nics} NICs of a domain, sure of {figure(network)}; "
-        f"x {OWN_CHOICE_SHARE} across domains"
+        f"{OWN_CHOICE_SHARE} across domains x the lesser of: {inside.arithmetic}; "
+        f"and: {counted(senders, 'node')} of a domain x {one_node.arithmetic}"
     )
-    bottleneck = own.bottleneck if inside.low and network < inside.low else inside.bottleneck
-    return _for_settings(Expected(low, inside.high, bottleneck, text, inside.ceilings), case)
+    bottleneck = (one_node if network < inside.low else inside).bottleneck
+    return Expected(
+        min(inside.low, network) * OWN_CHOICE_SHARE, inside.high, bottleneck, text, inside.ceilings
+    )
 
 
 def _inside(case: Case) -> Expected:
@@ -143,6 +149,8 @@ def _inside(case: Case) -> Expected:
     if gpu is None:
         return Expected(None, None, "", "the GPU model is not known")
     pcie = (("PCIe x16", PCIE_X16_GBS[gpu.pcie_gen]),) if gpu.pcie_gen else ()
+    if gpu.mesh and gpu.nvlink_gbs and case.settings.nvlink is not False:
+        return _mesh(case, gpu)
     if gpu.nvlink_gbs and case.settings.nvlink is not False:
         nvlink = _nvlink(case, gpu.nvlink_gbs, gpu.nvls)
         if not _fully_linked(case):
@@ -167,6 +175,16 @@ def _nvlink(case: Case, line: float, nvls: bool) -> Expected:
     text = f"NVLink {line:g} each way (quoted as {2 * line:g}) x {low:g} to {high:g}"
     text += ", the most with NVLS" if flattered else ""
     return Expected(line * low, line * high, "NVLink", text)
+
+
+def _mesh(case: Case, gpu: Gpu) -> Expected:
+    line, (low, high) = gpu.gbs_among(len(case.gpus)), MESH_SHARE
+    if case.collective not in RINGS:
+        low = ALLTOALL_NVLINK_SHARE
+    elif line < gpu.nvlink_gbs:
+        low = PART_OF_MESH_SHARE
+    text = f"xGMI {line:g} each way among {len(case.gpus)} GPUs x {low:g} to {high:g}"
+    return Expected(line * low, line * high, "xGMI", text, (("xGMI", line),))
 
 
 def _fully_linked(case: Case) -> bool:
@@ -244,11 +262,14 @@ def _network_shares(case: Case) -> tuple[float, float, str]:
 
 def _lesser(inside: Expected, network: Expected) -> Expected:
     limit = min(inside, network, key=lambda part: part.low or part.high or inf)
+    first, last = (
+        (network, inside) if network.low and not inside.low else (inside, network)
+    )  # a reason ends it
     return Expected(
         min(inside.low, network.low) if inside.low and network.low else None,
         min(filter(None, (inside.high, network.high)), default=None),
         limit.bottleneck if inside.high and network.high else "",
-        f"the lesser of: {inside.arithmetic}; and: {network.arithmetic}",
+        f"the lesser of: {first.arithmetic}; and: {last.arithmetic}",
         inside.ceilings + network.ceilings,
     )
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cache
 
+from orchestrator.analysis.expected import TOLERANCE
 from orchestrator.analysis.measurements import (
     CUT_OFF,
     UNKNOWN,
@@ -21,8 +22,9 @@ from orchestrator.errors import InputError
 from orchestrator.logs import Log, LogRun
 from orchestrator.logs.placement import placement_of
 from orchestrator.logs.table import possible_collectives
+from orchestrator.logs.transports import only_nvlink, without_sharp
 from orchestrator.model import Settings, Sizes, Step, Trial
-from orchestrator.results import WRONG_DATA, Flaw, Result, known_names, look_up, prove
+from orchestrator.results import NO_SHARP, WRONG_DATA, Flaw, Result, known_names, look_up, prove
 
 # These have a column of their own.
 _SWITCHES = ("NCCL_ALGO", "NCCL_PROTO", "NCCL_NET_GDR_LEVEL", "NCCL_P2P_DISABLE", "NCCL_IB_ADAPTIVE_ROUTING")
@@ -67,7 +69,7 @@ class _Reader:
             unverified = None if flaw else _unproven(run, log)
             result = Result(trial, Step(0, 0), replace(log, runs=[run]), names, flaw, unverified)
             inferred = not (run.collective or self._collective) and trial.collective != UNKNOWN
-            measurement = self._measure(name, result, run, planned=False)
+            measurement = _with_evident_nvlink(self._measure(name, result, run, planned=False))
             yield replace(measurement, obscure=_obscure(run, log, placed.doubt), collective_inferred=inferred)
 
     def _measure(self, name: str, result: Result, run: LogRun, planned: bool) -> Measurement:
@@ -114,6 +116,19 @@ class _Reader:
         return self._inventory.gpu_figures(model) if self._inventory else known_gpus().get(model)
 
 
+def _with_evident_nvlink(measurement: Measurement) -> Measurement:
+    """A log without NCCL's lines shows NVLink between the nodes of a domain by beating their NICs."""
+    result, hosts = measurement.result, measurement.hosts
+    domains = list(map(measurement.origin.topology.domain_of.get, hosts))
+    if None in domains or len(set(domains)) == len(hosts) or result.log.shows_channels:
+        return measurement
+    if not (high := measurement.expected.high) or measurement.plateau <= high * (1 + TOLERANCE):
+        return measurement
+    trial = replace(result.trial, settings=replace(result.trial.settings, mnnvl=True))
+    (load,) = measurement.origin.traffic.loads([trial])
+    return replace(measurement, result=replace(result, trial=trial), load=load)
+
+
 def _file_name(log: Log) -> str:
     """A name in another encoding could not be written into a report."""
     return log.file.encode(errors="replace").decode()
@@ -135,7 +150,23 @@ def _settings(run: LogRun, log: Log, nodes: int) -> Settings:
     shown = {transport.gdr for transport in transports} - {None}
     gdr = None if nodes == 1 else all(shown) if shown else settings.gdr
     linked = nodes == 1 and any(transport.p2p for transport in transports)
-    return replace(settings, gdr=gdr, nvlink=linked or settings.nvlink, env=tuple(rest))
+    if nodes > 1 and only_nvlink(transports):
+        gdr, linked = None, True
+    return replace(
+        settings,
+        gdr=gdr,
+        nvlink=linked or settings.nvlink,
+        algo=None if _lacks_sharp(log) else settings.algo,
+        env=tuple(rest),
+        mnnvl=(nodes > 1 and any(transport.mnnvl for transport in transports)) or None,
+    )
+
+
+def _lacks_sharp(log: Log) -> bool:
+    """Before 2.24, NCCL runs a ring in place of a CollNet that it cannot have."""
+    transports = log.transports.values()
+    asked = any(each.settings.get("NCCL_ALGO", "").lower().startswith("collnet") for each in transports)
+    return asked and without_sharp(transports)
 
 
 def _groups(run: LogRun) -> int:
@@ -184,5 +215,6 @@ def _unproven(run: LogRun, log: Log) -> str | None:
         return "the log lists no ranks"
     if run.checked is False:
         return "the data was not checked"
-    shown = any(each.networks or each.p2p or each.shm for each in log.transports.values())
-    return None if shown else "the log shows no transport"
+    if _lacks_sharp(log):
+        return NO_SHARP
+    return None if log.shows_channels else "the log shows no transport"

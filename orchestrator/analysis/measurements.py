@@ -24,6 +24,7 @@ Variables = tuple[tuple[str, str], ...]
 Grade = Literal["ok", "slow", "too small", "not judged"]
 UNKNOWN = "unknown"  # a collective that a log does not name
 CUT_OFF = "it ends before its footer"
+_SET_FOR_EACH_TRIAL = ("NCCL_DEBUG", "NCCL_MNNVL_ENABLE")
 COARSE_GBS = 1  # below this, the two decimals that nccl-tests prints are too few
 
 
@@ -199,10 +200,15 @@ class Measurement:
         trial = self.result.trial
         if not trial.settings.mnnvl:
             return ()
-        domain_of = self.origin.topology.domain_of
+        domain_of, nodes = self.origin.topology.domain_of, len(self.hosts)
         if self.origin.traffic.stays_on_nvlink(trial):
-            return (len(self.hosts),)
-        return tuple(sorted(Counter(domain_of.get(host, (host,)) for host in self.hosts).values()))
+            return (nodes,)
+        if not domain_of.keys().isdisjoint(self.hosts):
+            return tuple(sorted(Counter(domain_of.get(host, (host,)) for host in self.hosts).values()))
+        # Only the log tells of them. A host that names no clique may be alone in its own.
+        ranks = [each.clique_ranks for each in self.result.log.transports.values()] or [0]
+        smallest = max(min(ranks) // len(self.gpus), 1)
+        return smallest, max(max(ranks) // len(self.gpus), smallest, 2)
 
 
 def of_results(origin: Origin, results: Iterable[Result], prefix: str = "") -> Iterator[Measurement]:
@@ -234,7 +240,7 @@ def with_figures_alone(measurements: Sequence[Measurement]) -> list[Measurement]
 
 
 def site_variables(env: Mapping[str, str]) -> Variables:
-    shown = (name for name in env if is_setting(name) and not name.startswith("NCCL_DEBUG"))
+    shown = (name for name in env if is_setting(name) and not name.startswith(_SET_FOR_EACH_TRIAL))
     return tuple((name, env[name]) for name in sorted(shown))
 
 

@@ -34,7 +34,7 @@ def shares(measurements: Sequence[Measurement]) -> dict[str, dict[str, float]]:
 
 def _is_plain_ring(each: Measurement) -> bool:
     cell = each.cell
-    usual = "off" not in (cell.gdr, cell.nvlink) and not each.origin.one_machine
+    usual = "off" not in (cell.gdr, cell.nvlink) and not (each.origin.one_machine or cell.mnnvl)
     return usual and cell.collective in RINGS and bool(each.curve and each.curve.substantial and each.hosts)
 
 

@@ -28,7 +28,7 @@ def scaling(cells: pd.DataFrame) -> pd.DataFrame:
     """Series of cells that differ only in node count. `efficiency` is against the first of each series."""
     measured = cells[cells["busbw"].notna()].reset_index()
     # One node has no network, so it starts the series of every network setting.
-    network = ["gdr", "nvlink", "adaptive_routing", "nics"]
+    network = ["gdr", "nvlink", "adaptive_routing", "nics", "mnnvl"]
     several = measured[measured["nodes"] > 1]
     alone = measured[(measured["nodes"] == 1) & (measured["nvlink"] != "off") & (measured["loopback"] == "")]
     starts = several[_apart_from("nodes")].drop_duplicates().merge(alone.drop(columns=network))

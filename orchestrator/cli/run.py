@@ -20,7 +20,9 @@ InventoryFile = Annotated[Path, typer.Argument(metavar="INVENTORY", help="The cl
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The folder of a run or a hunt.")]
 SuiteOption = Annotated[
     str,
-    typer.Option(metavar="NAME_OR_FILE", help="smoke, standard, intra-node, tuning, acceptance, or a file."),
+    typer.Option(
+        metavar="NAME_OR_FILE", help="smoke, standard, intra-node, tuning, roce, acceptance, or a file."
+    ),
 ]
 Nodes = Annotated[str | None, typer.Option(metavar="LIST", help="Only these nodes, such as gpu[001-016].")]
 Out = Annotated[Path | None, typer.Option(metavar="DIR", help="A new folder. Default: one under runs/.")]

@@ -12,6 +12,7 @@ from orchestrator.config.fields import Line, Section, Switch, squash
 
 NIC_PAYLOAD = 0.96  # NCCL reaches 48 GB/s on a 400 Gb/s port
 NVLINK_RING_SHARE = (0.75, 0.83)  # of the line rate, as published rings reach it
+MESH_SHARE = (0.68, 0.8)  # the same over xGMI: 314 GB/s on MI300X, and 357 across two nodes
 NVLS_SHARE = 1.08  # the most published: 482 GB/s on H200, 215 on H800
 PCIE_PAYLOAD = 0.8  # a gen 4 slot, at 31.5 GB/s, feeds a 200 Gb/s port
 PCIE_X16_GBS = {3: 15.8, 4: 31.5, 5: 63.0, 6: 121.0}
@@ -28,9 +29,16 @@ class Gpu(Section):
     nvlink_domain: Switch = False
     mesh: Switch = False
     amd: Switch = False
+    own_cpu: Switch = False
     bridged: Switch = False
     nvls: Switch = False
     pcie_gen: Annotated[int, Field(ge=3, le=6)] | None = None
+
+    def gbs_among(self, gpus: int) -> float:
+        """The line rate that so many GPUs can use. In a mesh, the links to the others lie idle."""
+        if self.mesh and self.nvlinks:
+            return self.nvlink_gbs * min((gpus - 1) / self.nvlinks, 1)
+        return self.nvlink_gbs
 
 
 @cache

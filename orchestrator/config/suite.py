@@ -29,6 +29,7 @@ PROTOCOLS = ("Simple", "LL", "LL128")
 NOT_IN_ENV = {
     "NCCL_ALGO=.*": "Use the `algo` axis",
     "NCCL_P2P_DISABLE=1": "Use the `nvlink` axis",
+    "NCCL_MNNVL_ENABLE=.*": "Use the `mnnvl` axis",
     "NCCL_IB_HCA=.*": "Use the `nics` axis, or the inventory's `env`",
     "NCCL_IB_DISABLE=1|NCCL_NET=socket": "Set it in the inventory's `env`",
 }
@@ -88,6 +89,8 @@ class Matrix(Section):
     gpus: Axis[GpuCount] = ("all",)
     gdr: Axis[Switch] = (True,)
     nvlink: Axis[Switch] = (True,)
+    mnnvl: Axis[Switch] | None = None
+    """NVLink between nodes. Default: off, and also on where the nodes have it."""
     algo: Axis[Algo] | None = None
     """Default: Ring wherever a collective has one, because NCCL's own choice flatters the hardware."""
     proto: Axis[Proto] = ("auto",)

@@ -171,7 +171,7 @@ def _should_scale(seen: Observation) -> bool:
     cell, load = seen.cell, measurement.load
     if cell.collective not in RINGS or cell.algo not in ("", "Ring") or cell.proto or cell.channels:
         return False
-    if cell.gdr == "off" or seen.origin.host_memory or measurement.obscure:
+    if cell.gdr == "off" or cell.mnnvl or seen.origin.host_memory or measurement.obscure:
         return False
     return measurement.over_network and load.share == 1 and not load.contended
 

@@ -69,7 +69,7 @@ def _far_below_the_link_rate(diagnosis: Diagnosis, settled: Set[str]) -> Iterato
         ):
             doubt = (
                 f"Even the best ring across {hostlist(hosts_of(like))} gives only {figure(best.rate)} GB/s, far "
-                f"below one {kind.nic_gbps:g} Gb/s link. Check `nic_gbps`, the ports' rates and the PCIe links."
+                f"below their {kind.nic_gbps:g} Gb/s links. Check `nic_gbps`, the ports' rates and the PCIe links."
             )
             yield Verdict(doubts=(doubt,), undecided=hosts_of(like))
 

@@ -10,11 +10,14 @@ _STRAY = (
     "NCCL_ALGO", "NCCL_PROTO", "NCCL_P2P_DISABLE", "NCCL_DEBUG_FILE",
     "NCCL_TESTS_SPLIT", "NCCL_TESTS_SPLIT_MASK", "NCCL_TESTS_MIN_BW",
 )  # fmt: skip
+_STRAY_ON_AMD = ("HIP_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL")
+_WITHOUT_MSCCL = {"RCCL_MSCCL_ENABLE": "0", "RCCL_MSCCLPP_ENABLE": "0"}  # or it stands in for the algorithm
 
 
 def nccl_environment(trial: Trial, inventory: Inventory) -> dict[str, str]:
     """The site's variables, then the trial's switches, then what makes the log prove the transport."""
     env = inventory.env | _network(trial, inventory) | _inside_a_node(trial) | _tuning(trial)
+    env |= _WITHOUT_MSCCL if trial.settings.algo and is_amd(trial, inventory) else {}
     env |= dict(trial.settings.env) | {"NCCL_DEBUG": "INFO", "NCCL_DEBUG_SUBSYS": "INIT,ENV,NET"}
     env.pop("NCCL_DEBUG_FILE", None)  # only the log comes back
     return env
@@ -40,8 +43,13 @@ def mpi_environment(
     return env
 
 
-def stray_variables(env: dict[str, str]) -> tuple[str, ...]:
-    return tuple(name for name in _STRAY if name not in env)
+def is_amd(trial: Trial, inventory: Inventory) -> bool:
+    gpu = inventory.kinds_by_host[trial.hosts[0]].gpu
+    return bool(gpu and gpu.amd)
+
+
+def stray_variables(env: dict[str, str], amd: bool = False) -> tuple[str, ...]:
+    return tuple(name for name in _STRAY + _STRAY_ON_AMD * amd if name not in env)
 
 
 def _network(trial: Trial, inventory: Inventory) -> dict[str, str]:

@@ -1,11 +1,11 @@
-"""The site's own nccl-tests build."""
+"""The site's own build of nccl-tests, or of rccl-tests, which has the same programs and flags."""
 
 import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from orchestrator.config.inventory import Inventory
-from orchestrator.engines.environment import mpi_environment, nccl_environment, stray_variables
+from orchestrator.engines.environment import is_amd, mpi_environment, nccl_environment, stray_variables
 from orchestrator.errors import InputError
 from orchestrator.launchers.base import Launch, Launcher
 from orchestrator.model import Round, Sizes, Step, Trial
@@ -36,7 +36,8 @@ def launch_of(trial: Trial, inventory: Inventory, log: Path, suffix: str = "") -
     env = mpi_environment(inventory, len(trial.hosts) == 1, trial.settings.nics)
     env |= nccl_environment(trial, inventory)
     argv = (program, *arguments(trial))
-    return Launch(trial.id, trial.hosts, trial.gpus, argv, env, log, stray_variables(env))
+    amd = is_amd(trial, inventory)
+    return Launch(trial.id, trial.hosts, trial.gpus, argv, env, log, stray_variables(env, amd), amd=amd)
 
 
 def visible_suffix(inventory: Inventory) -> str:

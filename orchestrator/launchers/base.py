@@ -29,6 +29,7 @@ class Launch:
     log: Path
     unset: tuple[str, ...] = ()  # variables that must not reach the ranks from the user's shell
     on_gpus: bool = True  # False for host-memory ranks, which `gpus` only counts
+    amd: bool = False
 
     def rank_command(self) -> list[str]:
         """What each rank runs.
@@ -42,6 +43,8 @@ class Launch:
             env.setdefault("CUDA_DEVICE_ORDER", "PCI_BUS_ID")
             if self.gpus != tuple(range(len(self.gpus))):
                 env["CUDA_VISIBLE_DEVICES"] = ",".join(map(str, self.gpus))
+                if self.amd:  # ROCR_VISIBLE_DEVICES is left to the scheduler: it would filter a second time
+                    env["HIP_VISIBLE_DEVICES"] = env["CUDA_VISIBLE_DEVICES"]
         unset = [word for name in self.unset for word in ("-u", name)]
         return ["env", *unset, *(f"{name}={value}" for name, value in env.items()), *self.argv]
 

@@ -128,7 +128,12 @@ class Transport:
     nics_used: list[str] = field(default_factory=list)  # those that carry a channel
     settings: dict[str, str] = field(default_factory=dict)
     gdr_too_far: bool = False  # GDR works, but NCCL found some NIC too far from some GPU for it
+    clique_ranks: int = 0  # the ranks that its GPUs reach over NVLink, where that spans nodes
     fabric_unready: bool = False  # a GPU has not joined its NVLink domain
+
+    @property
+    def has_channels(self) -> bool:
+        return bool(self.networks or self.p2p or self.shm)
 
     @property
     def libfabric(self) -> bool:
@@ -171,6 +176,10 @@ class Log:
     def has_output(self) -> bool:
         """Of nccl-tests, or of a launch that failed."""
         return bool(self.runs or self.causes or self.first_error or self.labels)
+
+    @property
+    def shows_channels(self) -> bool:
+        return any(each.has_channels for each in self.transports.values())
 
     @property
     def source(self) -> str:

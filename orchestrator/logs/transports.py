@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import chain
@@ -22,11 +22,11 @@ INFO = re.compile(
     r"|NET/(?:IB\w*|Socket) ?: (?:Using (?P<nics>\[.*)[\r\n]"
     r"|(?P<merged>Made virtual device \[(?P<merged_index>\d+)\] name=(?P<merged_name>\S+) ))"
     r"|Using network (?P<network>[\w -]*\w)\s*[\r\n]"
-    r"|[NR]CCL version (?P<version>\d+\.\d+\.\d+)(?=[^\d.])"
+    r"|[NR]CCL version (?:: )?(?P<version>\d+\.\d+\.\d+)(?=[^\d.])"
     r"|NET/[\w ]+: GPU Direct RDMA (?:\(\S+\) )?(?:(?P<gdr_disabled>Disabled)|(?P<gdr_enabled>Enabled)) for HCA"
     r"|(?P<gdr_too_far>GPU Direct RDMA Disabled for GPU .{1,60}\(distance )"
     r"|(?P<no_rdma>NET/IB ?: No device found|Failed to open libibverbs)"
-    r"|(?P<clique>MNNVL 1 cliqueId)"
+    r"|(?P<clique>MNNVL 1 cliqueId(?: \w+ cliqueSize (?P<clique_ranks>\d{1,6}) )?)"
     r"|(?P<fabric_unready>MNNVL busId .{0,120} state [12] )"  # not started, or in progress
     r"|(?P<trouble>Detected mixed local Net|.{0,12}async\w* .{0,20}event))",
     re.ASCII,
@@ -71,6 +71,8 @@ class Host:
         elif fact == "merged":
             self.devices.setdefault(pid, {})[found["merged_index"]] = _nics_in(found["merged_name"])
             self.last_route = None
+        elif fact == "clique":
+            transport.clique_ranks = int(found["clique_ranks"] or transport.clique_ranks)
         elif fact in ("network", "version"):
             setattr(self, fact, found[fact])
         if fact not in self.lines:
@@ -101,7 +103,7 @@ class Host:
 
     @property
     def saw_channels(self) -> bool:
-        return bool(self.transport.networks or self.transport.p2p or self.transport.shm)
+        return self.transport.has_channels
 
 
 @lru_cache(maxsize=256)
@@ -129,16 +131,22 @@ def merge(into: Transport, other: Transport) -> None:
         setattr(into, flag, getattr(into, flag) or getattr(other, flag))
     if other.gdr is not None:
         _add_gdr(into, other.gdr)
+    into.clique_ranks = max(into.clique_ranks, other.clique_ranks)
     into.networks |= other.networks
     into.nics = list(dict.fromkeys(into.nics + other.nics))
     into.nics_used = list(dict.fromkeys(into.nics_used + other.nics_used))
     into.settings |= other.settings
 
 
-def only_nvlink(transports: Iterable[Transport]) -> bool:
+def only_nvlink(transports: Collection[Transport]) -> bool:
     """NVLink between nodes was in use, and no channel took a NIC."""
-    all_ = list(transports)
-    return any(each.mnnvl for each in all_) and not any(each.networks or each.collnet for each in all_)
+    on_nics = any(each.networks or each.collnet for each in transports)
+    return any(each.mnnvl for each in transports) and not on_nics
+
+
+def without_sharp(transports: Collection[Transport]) -> bool:
+    """Channels took the network, and none of them CollNet."""
+    return any(each.networks for each in transports) and not any(each.collnet for each in transports)
 
 
 Fault = tuple[str, str, Line]  # cause, host, telling line
@@ -152,7 +160,7 @@ def transport_faults(hosts: dict[str, Host], several_hosts: bool) -> Iterator[Fa
             yield "socket-fallback", name, hosts[name].line("no_rdma", "socket", "network")
     if without_gdr := [name for name, host in hosts.items() if _lacks_gdr(host, several_hosts)]:
         yield from _gdr_faults(hosts, without_gdr)
-    if several_hosts and not only_nvlink(host.transport for host in hosts.values()):
+    if several_hosts and not only_nvlink([host.transport for host in hosts.values()]):
         yield from _missing_nics(hosts)
 
 

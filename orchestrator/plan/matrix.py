@@ -14,6 +14,8 @@ from orchestrator.errors import InputError
 from orchestrator.model import EngineName, Settings, Sizes
 from orchestrator.plan import meaning
 from orchestrator.plan.cell import Cell, GpuSets
+from orchestrator.plan.domains import Domains, domain_counts, domains_of
+from orchestrator.plan.placement import ladder
 from orchestrator.plan.timing import operation_s
 
 MAX_CELLS = 100_000
@@ -22,11 +24,16 @@ PLATEAU_BYTES = 8 * GIB  # fast systems level off between 4 and 8 GiB
 PLATEAU_OPERATION_S = 0.25  # an operation this long is all transfer, whatever its size
 HOST_PLATEAU_BYTES = 64 * 2**20
 PROBE_BUDGET_S = 0.2
+Scale = tuple[int, bool | None]  # nodes, and whether NVLink may join them
 
 
 def expand(inventory: Inventory, suite: Suite, engine: EngineName) -> tuple[list[Cell], Counter[str]]:
     """The cells in the order to run them, and how many were left out for each reason."""
-    grids = [(kind, matrix, _axes(matrix, kind, engine)) for matrix in suite.root for kind in inventory.kinds]
+    grids = [
+        (kind, matrix, _axes(matrix, kind, inventory, engine))
+        for matrix in suite.root
+        for kind in inventory.kinds
+    ]
     count = sum(matrix.repeats * math.prod(map(len, axes)) for _, matrix, axes in grids)
     if count > MAX_CELLS:
         amount = f"{count:,}" if count < 10**12 else "countless"
@@ -48,9 +55,9 @@ def expand(inventory: Inventory, suite: Suite, engine: EngineName) -> tuple[list
     return sorted(cells, key=lambda cell: (cell.repeat, cell.nodes)), left_out
 
 
-def _axes(matrix: Matrix, kind: Kind, engine: EngineName) -> list[tuple[Any, ...]]:
-    nodes = dict.fromkeys(count for asked in matrix.nodes for count in _counts(asked, 1, len(kind.hosts)))
-    side_by_side = bool(kind.gpu and kind.gpu.nvswitch and all(matrix.nvlink))
+def _axes(matrix: Matrix, kind: Kind, inventory: Inventory, engine: EngineName) -> list[tuple[Any, ...]]:
+    nodes = dict.fromkeys(_scales(matrix, kind, domains_of(kind, inventory.fabric), engine))
+    side_by_side = bool(kind.gpu and (kind.gpu.nvswitch or kind.gpu.mesh) and all(matrix.nvlink))
     gpus = dict.fromkeys(
         sets for asked in matrix.gpus for sets in _gpu_sets(asked, kind, engine, side_by_side)
     )
@@ -60,9 +67,18 @@ def _axes(matrix: Matrix, kind: Kind, engine: EngineName) -> list[tuple[Any, ...
     ]  # fmt: skip
 
 
+def _scales(matrix: Matrix, kind: Kind, domains: Domains, engine: EngineName) -> Iterator[Scale]:
+    has_it = bool(domains or (kind.gpu and kind.gpu.nvlink_domain)) and engine != "probe-host"
+    for mnnvl, asked in itertools.product(
+        matrix.mnnvl or ((False, True) if has_it else (False,)), matrix.nodes
+    ):
+        counts = domain_counts(asked, domains) if mnnvl and domains else _counts(asked, 1, len(kind.hosts))
+        yield from ((count, (mnnvl and count > 1) or None) for count in counts)
+
+
 def _counts(asked: int | str, first: int, most: int) -> list[int]:
     if asked == "ladder":
-        return [2**power for power in range(most.bit_length()) if first <= 2**power < most] + [most]
+        return ladder(first, most)
     return [asked if isinstance(asked, int) else most]
 
 
@@ -86,15 +102,20 @@ def tournament(gpus: int) -> Iterator[GpuSets]:
         seats.insert(1, seats.pop())
 
 
-def _cell(kind: Kind, matrix: Matrix, nodes: int, collective: str, gpu_sets: GpuSets, *switches: Any) -> Cell:
+def _cell(
+    kind: Kind, matrix: Matrix, scale: Scale, collective: str, gpu_sets: GpuSets, *switches: Any
+) -> Cell:
     nics, algo, proto, channels, nvlink, routing, gdr, *values = switches
+    nodes, mnnvl = scale
     if algo is None and "Ring" in meaning.ALGORITHMS.get(collective, ()):
         algo = "Ring"
     algo, proto, channels = (None if value == "auto" else value for value in (algo, proto, channels))
     env = tuple((name, env_value(name, value)) for name, value in zip(matrix.env, values, strict=True))
     if level := dict(env).get("NCCL_NET_GDR_LEVEL"):  # it wins, so the label must follow it
         gdr = level.upper() not in ("LOC", "0")
-    settings = Settings(gdr, nvlink, algo, proto, channels, routing, _some_nics(kind, nics), env=env)
+    settings = Settings(
+        gdr, nvlink, algo, proto, channels, routing, _some_nics(kind, nics), env=env, mnnvl=mnnvl
+    )
     return Cell(kind, collective, nodes, gpu_sets, settings, Sizes(0, 0), matrix.iters, matrix.warmup)
 
 

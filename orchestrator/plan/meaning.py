@@ -6,8 +6,10 @@ from typing import Any
 
 from orchestrator.config.inventory import Inventory
 from orchestrator.config.suite import Matrix
-from orchestrator.model import EngineName
+from orchestrator.model import SHARP_ALGORITHMS, EngineName
 from orchestrator.plan.cell import Cell
+from orchestrator.plan.domains import domains_of
+from orchestrator.plan.plugins import plugin_obstacles
 
 # Before 2.24, NCCL answers an impossible choice by using Ring in silence.
 ALGORITHMS = {
@@ -37,7 +39,7 @@ def settle(
         ):
             reason = reason or why
         cell = replace(cell, settings=replace(cell.settings, **switches))
-    obstacle = next(_obstacles(cell, engine), None)
+    obstacle = next(_obstacles(cell, inventory, engine), None)
     return (None, obstacle) if obstacle else (cell, reason)
 
 
@@ -55,13 +57,22 @@ def _idle_switches(
     if cell.collective == "host_to_gpu":
         yield _NCCL, "host_to_gpu copies over PCIe, so GDR, NVLink and NCCL's switches do not apply"
         return
+    joined = _joined_nodes(cell, inventory)
     if cell.nodes == 1:
         yield _NETWORK, "one node uses no network, so GDR, NICs and adaptive routing do not apply"
+    elif joined == cell.nodes:
+        yield _NETWORK, "one NVLink domain uses no network, so GDR, NICs and adaptive routing do not apply"
     elif inventory.sockets_on_purpose:
         yield _NETWORK, "the inventory's `env` chooses TCP sockets, so GDR, NICs and routing do not apply"
     elif not inventory.gdr_expected:
         yield {"gdr": False}, "the inventory's `env` switches GDR off"
-    if len(cell.gpu_sets[0]) == 1:
+    if cell.kind.striped:
+        yield {"adaptive_routing": None}, "EFA always spreads its packets, and has no setting for that"
+        yield {"nics": ()}, "EFA's plugin uses all the NICs of a GPU, and has no setting for that"
+    if cell.settings.mnnvl:
+        if cell.settings.nvlink and joined < cell.nodes:
+            yield {"nvlink": None}, ""
+    elif len(cell.gpu_sets[0]) == 1:
         yield {"nvlink": None}, "one GPU a node uses no NVLink"
     elif gpu and not gpu.nvlink_gbs:
         yield {"nvlink": None}, f"{cell.kind.model} has no NVLink"
@@ -78,7 +89,13 @@ def _idle_switches(
         yield {"nics": ()}, "the inventory names no NICs"
 
 
-def _obstacles(cell: Cell, engine: EngineName) -> Iterator[str]:
+def _joined_nodes(cell: Cell, inventory: Inventory) -> int:
+    """The most nodes that NVLink makes one for NCCL."""
+    domains = domains_of(cell.kind, inventory.fabric) if cell.settings.mnnvl else []
+    return min(len(domains[0]), cell.nodes) if domains else 1
+
+
+def _obstacles(cell: Cell, inventory: Inventory, engine: EngineName) -> Iterator[str]:
     kind, gpus = cell.kind, len(cell.gpu_sets[0])
     if cell.nodes > len(kind.hosts):
         yield f"{cell.nodes} nodes are asked for, and there are {len(kind.hosts)} with {kind}"
@@ -91,21 +108,48 @@ def _obstacles(cell: Cell, engine: EngineName) -> Iterator[str]:
         yield "a single rank has nobody to talk to"
     if cell.nodes > 1 and engine != "probe-host" and cell.gpu_sets != (tuple(range(gpus)),):
         yield "GPU pairs are tested inside a node"
+    if cell.settings.mnnvl:
+        yield from _domain_obstacles(cell, inventory, engine)
     if cell.settings.algo:
-        yield from _algorithm_obstacles(cell, cell.settings.algo, gpus)
+        yield from _algorithm_obstacles(cell, cell.settings.algo, inventory)
+    if engine != "probe-host":
+        yield from plugin_obstacles(cell, inventory)
 
 
-def _algorithm_obstacles(cell: Cell, algo: str, gpus: int) -> Iterator[str]:
-    gpu = cell.kind.gpu
+def _domain_obstacles(cell: Cell, inventory: Inventory, engine: EngineName) -> Iterator[str]:
+    joined = sum(map(len, domains_of(cell.kind, inventory.fabric)))
+    if engine == "probe-host":
+        yield "probe-host measures host memory, and cannot use NVLink between nodes"
+    if not joined:
+        yield "NVLink between nodes needs two of them in one of `fabric.nvlink_domains`"
+    if cell.nodes > joined:
+        yield f"{cell.nodes} nodes are asked for, and {joined} are in NVLink domains"
+    if cell.settings.nvlink is False:
+        yield "NVLink between nodes needs NVLink on"
+
+
+def _algorithm_obstacles(cell: Cell, algo: str, inventory: Inventory) -> Iterator[str]:
+    joined = _joined_nodes(cell, inventory)
+    gpu, gpus, one_node = cell.kind.gpu, joined * len(cell.gpu_sets[0]), joined == cell.nodes
     if algo not in ALGORITHMS[cell.collective]:
         yield f"{cell.collective} has no {algo}"
     if algo.startswith("NVLS") and ((gpu and not gpu.nvls) or cell.settings.nvlink is False or gpus < 3):
         yield f"{algo} needs NVLink on, over an NVSwitch that can reduce, and three or more GPUs"
-    if algo == "NVLS" and cell.nodes > 1:
-        yield "NVLS works inside one node"
-    if algo in ("NVLSTree", "CollNetDirect", "CollNetChain", "PAT") and cell.nodes == 1:
-        yield f"{algo} needs several nodes"
+    if algo in SHARP_ALGORITHMS and not one_node:
+        yield from _sharp_obstacles(cell, algo, inventory)
+    if algo in ("NVLSTree", "CollNetDirect", "CollNetChain", "PAT") and one_node:
+        yield f"{algo} needs several {'nodes' if cell.nodes == 1 else 'NVLink domains'}"
     if algo == "PAT" and gpus > 1:
         yield "PAT needs one GPU a node"
     if cell.settings.proto in ("LL", "LL128") and algo not in ("Ring", "Tree"):
         yield f"{algo} has only the Simple protocol"
+
+
+def _sharp_obstacles(cell: Cell, algo: str, inventory: Inventory) -> Iterator[str]:
+    """The CollNet algorithms switch SHARP on. NVLS does not, since the built-in suites have it."""
+    name = "NCCL_COLLNET_ENABLE"
+    enabled = dict(cell.settings.env).get(name, inventory.env.get(name) if algo == "NVLS" else "1")
+    if inventory.fabric.kind != "infiniband":
+        yield f"{algo} across nodes needs SHARP, which only InfiniBand has"
+    if enabled != "1":
+        yield f"{algo} across nodes needs SHARP, and {name}=1 in `env`"

@@ -13,6 +13,10 @@ Units = dict[frozenset[str], list[str]]
 Levels = Sequence[Mapping[str, str]]  # as `Topology.levels`
 
 
+def ladder(first: int, most: int) -> list[int]:
+    return [2**power for power in range(most.bit_length()) if first <= 2**power < most] + [most]
+
+
 def units_of(kind: Kind, topology: Topology, without: Collection[str] = ()) -> Units:
     """Hosts grouped by the leaves that they are cabled to. The empty set holds those with a NIC off the map."""
     units: Units = {}

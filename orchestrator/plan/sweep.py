@@ -10,6 +10,7 @@ from orchestrator.errors import InputError
 from orchestrator.model import EngineName, Round, trial_id
 from orchestrator.plan import timing
 from orchestrator.plan.cell import Cell
+from orchestrator.plan.domains import domain_sets, domains_of
 from orchestrator.plan.matrix import expand
 from orchestrator.plan.placement import NodeSet, Units, node_sets, units_of
 from orchestrator.topology import Topology
@@ -67,6 +68,10 @@ class Sweep:
         return Round(number, slot.purpose, trials, timing.timeout_s(trials, self.inventory, self.engine))
 
     def node_sets(self, cell: Cell, without: Collection[str] = ()) -> list[NodeSet]:
+        # Settings and collectives share their node sets, so that each is the other's contrast.
+        turn = cell.nodes.bit_length() - 2 + cell.repeat
+        if cell.settings.mnnvl:
+            return domain_sets(domains_of(cell.kind, self.inventory.fabric), cell.nodes, turn, set(without))
         key = cell.kind, frozenset(without)
         if key not in self._units:
             self._units[key] = units_of(cell.kind, self._topology, key[1])
@@ -74,8 +79,6 @@ class Sweep:
         everyone = cell.nodes == len(cell.kind.hosts) and left > 1
         if everyone:
             return node_sets(self._units[key], left, levels=self._topology.levels)
-        # Settings and collectives share their node sets, so that each is the other's contrast.
-        turn = cell.nodes.bit_length() - 2 + cell.repeat
         return node_sets(self._units[key], cell.nodes, turn, self._topology.levels)
 
     def _slots(self, cells: Iterable[Cell]) -> Iterator[Slot]:

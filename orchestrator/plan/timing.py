@@ -33,11 +33,14 @@ def _path_busbw(trial: Trial, kind: Kind, engine: EngineName) -> float:
     if trial.collective == "host_to_gpu":
         return inside
     if engine != "probe-host" and gpu and gpu.nvlink_gbs and not gpu.bridged and settings.nvlink is not False:
-        inside = gpu.nvlink_gbs * NVLINK_RING_SHARE[0] * (1 if gpu.nvswitch else 1 / 3)
+        inside = (
+            gpu.gbs_among(max(gpus, 2)) * NVLINK_RING_SHARE[0] * (1 if gpu.nvswitch or gpu.mesh else 1 / 3)
+        )
     if len(trial.hosts) == 1 and not settings.loopback:
         return inside
+    # Also with NVLink between nodes: a trial that falls back to the NICs must still finish.
     port = nic_gbs(kind.nic_gbps) if kind.nic_gbps else UNKNOWN_NIC_GBS
-    nics = len(settings.nics or {kind.nic_of(index) for index in trial.gpus})
+    nics = len(settings.nics or {nic for index in trial.gpus for nic in kind.nics_of(index)}) or 1
     rings = trial.collective not in ("alltoall", "sendrecv", "scatter", "gather") and not settings.loopback
     network = port * (nics if rings else nics / gpus) * (WITHOUT_GDR if settings.gdr is False else 1)
     if kind.sockets and engine != "probe-host":
