@@ -9,6 +9,7 @@ from orchestrator.errors import InputError
 from orchestrator.launchers import launcher_for
 from orchestrator.nodes.cabling import owners_by_guid, with_hosts
 from orchestrator.nodes.checks import judge
+from orchestrator.nodes.checks.domains import judge_domains
 from orchestrator.nodes.checks.fabric import judge_fabric, judge_saved_cabling
 from orchestrator.nodes.collect import EVERYTHING, ask
 from orchestrator.nodes.inspection import Inspection
@@ -34,6 +35,7 @@ def check(inventory: Inventory, ibnetdiscover: Path | None, ssh: bool, timeout_s
     }
     fabric = judge_fabric(with_hosts(cables, inventory.hosts, answers.sections), inventory) if cables else ()
     fabric += judge_saved_cabling(inventory, owners_by_guid(answers.sections))
+    fabric += judge_domains(inventory, answers.sections)
     return Inspection(judge(inventory, answers.sections, as_job=not detour), silent, fabric)
 
 

@@ -12,10 +12,10 @@ from orchestrator.nodes.answers import Answers
 COLLECTOR = Path(__file__).with_name("collect.sh")
 HARDWARE = (
     "system", "processes", "ports", "pci", "gpus", "clocks", "mig", "fabric", "remaps", "apps", "nvlinks", "topo",
-    "cuda", "acs",
+    "cuda", "acs", "vpd", "roce", "imex", "clique", "kfd", "amd",
 )  # fmt: skip
-COUNTERS = ("counters", "nvlink_errors")
-EVERYTHING = (*HARDWARE, "programs", "guids")
+COUNTERS = ("counters", "pauses", "nvlink_errors")
+EVERYTHING = (*HARDWARE, "nvlink_health", "programs", "guids")
 TOOLS_SHARE = 0.6  # of the time-out, so that a node with a hung tool still answers
 
 

@@ -1,5 +1,6 @@
 """How far the error counters rose between two moments."""
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
@@ -9,7 +10,9 @@ from orchestrator.nodes.facts import Node
 from orchestrator.nodes.nvidia import read_nvlink_errors
 
 LINK_LOST = ("link_downed", "carrier_down_count")
-CONGESTION = ("port_xmit_wait",)  # rises on healthy ports too
+WAITING = "port_xmit_wait"  # rises on healthy ports too, and tells only of a whole leaf or fabric
+# So do ECN marks, CNPs, pause frames and retransmissions. They tell of a port that has far more than the others.
+CONGESTION = re.compile(r"np_ecn_.*|[nr]p_cnp_.*|.*_pause|roce_adp_retrans|roce_slow_restart|retrans_pkts")
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,9 +30,9 @@ class Rise:
 def rises(host: str, before: Sections, after: Sections, ports: Mapping[str, Port]) -> Iterator[Rise]:
     """On the GPUs and the given NICs. A counter that fell was reset, and tells nothing."""
     old, new = Node(before), Node(after)
-    if _changed(old, new, "counters"):
+    for section in (name for name in ("counters", "pauses") if _changed(old, new, name)):
         names = {(port.device, port.number): name for name, port in ports.items()}
-        first, last = read_counters(old.text("counters")), read_counters(new.text("counters"))
+        first, last = read_counters(old.text(section)), read_counters(new.text(section))
         for port in (port for port in names if port in first and port in last):
             for counter, amount in _gains(first[port], last[port]):
                 yield Rise(host, counter, amount, nic=names[port])

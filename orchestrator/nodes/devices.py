@@ -2,9 +2,10 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 
+FABRIC_KINDS = {"InfiniBand": "infiniband", "Ethernet": "roce", "EFA": "efa"}  # by a port's layer
 _NAME = re.compile(
     r"\w[\w.-]{0,59}:\d{1,3}", re.ASCII
 )  # a device and its port, as an inventory can name them
@@ -64,10 +65,14 @@ def read_pairs(text: str, separator: str = "\n") -> dict[str, str]:
     }
 
 
+def read_records(text: str) -> list[dict[str, str]]:
+    return [read_pairs(line, "\t") for line in text.splitlines()]
+
+
 def read_ports(text: str) -> dict[str, Port]:
     records = [
         record
-        for record in _records(text)
+        for record in read_records(text)
         if _NAME.fullmatch(f"{record.get('device', '')}:{record.get('port')}")
     ]
     count = Counter(record["device"] for record in records)
@@ -77,7 +82,7 @@ def read_ports(text: str) -> dict[str, Port]:
 
 def read_functions(text: str) -> dict[str, Function]:
     functions = {}
-    for record in _records(text):
+    for record in read_records(text):
         if chain := _chain(record.get("path", "")):
             names = ("current_link_speed", "current_link_width", "max_link_speed", "max_link_width")
             speed, width, max_speed, max_width = (_leading_number(record.get(name, "")) for name in names)
@@ -94,6 +99,16 @@ def hops(functions: Mapping[str, Function], address: str, own_end_only: bool = F
     )
     found = (_hop(functions[low], functions[high]) for low, high in ends if {low, high} <= functions.keys())
     return [hop for hop in found if hop.speed and hop.best_speed and 0 < hop.width <= 32 and hop.best_width]
+
+
+def path_between(one: Function, other: Function) -> str:
+    """In the words of `nvidia-smi topo -m`, for the devices that it does not list."""
+    shared = sum(a == b for a, b in zip(one.chain[:-1], other.chain[:-1], strict=False))
+    if shared > 1:  # a root port, and a switch below it
+        return "PIX" if max(len(one.chain), len(other.chain)) - shared <= 2 else "PXB"
+    if one.numa != other.numa:
+        return "SYS"
+    return "PHB" if one.chain[0].rpartition(":")[0] == other.chain[0].rpartition(":")[0] else "NODE"
 
 
 def read_acs(text: str) -> dict[str, bool]:
@@ -127,10 +142,6 @@ def read_guids(text: str) -> dict[tuple[str, str], int]:
     return {(device, port): int(guid.replace(":", ""), 16) for device, port, guid in found}
 
 
-def _records(text: str) -> Iterator[dict[str, str]]:
-    return (read_pairs(line, "\t") for line in text.splitlines())
-
-
 def _port(record: dict[str, str], one_of_several: bool) -> Port:
     device, number = record["device"], record["port"]
     state, physical = (record.get(key, "").rpartition(": ")[2] for key in ("state", "phys_state"))
@@ -143,7 +154,7 @@ def _port(record: dict[str, str], one_of_several: bool) -> Port:
         state=state,
         physical=physical,
         gbps=gbps or None,
-        layer=record.get("link_layer", ""),
+        layer="EFA" if "efa" in record else record.get("link_layer", ""),
         firmware=record.get("fw_ver", ""),
         board=record.get("board_id", ""),
         address=chain[-1] if chain else None,

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
+from statistics import median_low
 from typing import Literal
 
 from orchestrator.config.hostlist import fold
@@ -11,17 +12,25 @@ from orchestrator.config.inventory import Inventory, Kind
 from orchestrator.model import Finding, Verdict
 from orchestrator.nodes.answers import Answers, Sections, hosts_by
 from orchestrator.nodes.checks import gpus, network, notes_on, subjects
+from orchestrator.nodes.checks.domains import judge_domains
 from orchestrator.nodes.checks.notes import Note, Subject
-from orchestrator.nodes.counters import CONGESTION, LINK_LOST, Rise, rises
+from orchestrator.nodes.counters import CONGESTION, LINK_LOST, WAITING, Rise, rises
 from orchestrator.nodes.facts import Node, like_nodes
 from orchestrator.store import Run
 from orchestrator.topology import Port, Topology
+from orchestrator.topology.graph import stripe_of
 
 MAX_LINES = 8  # for one finding, and for the faults that no finding explains
+STANDS_OUT = 2  # times the median NIC's rise
+_LINK_CAUSES = ("slow-link", "link-flap", "link-down")
+_OF_ALL_NICS = ("adaptive-routing", "slow-network", "slow-at-scale")
 # Faults that may lie behind a finding of another name.
 _BEHIND = {
     "data-corruption": ("gpu-ecc", "acs-iommu"),
     "gdr-unavailable": ("nic-distance",),
+    "imex-unavailable": ("fabric-manager", "nvlink-unused"),
+    "nvlink-unused": ("fabric-manager", "imex-unavailable"),
+    "slow-nvswitch": ("fabric-manager", "slow-nvlink"),
     "socket-fallback": ("link-down",),
     "unresponsive": ("gpu-missing", "gpu-ecc", "gpu-busy", "fabric-manager", "link-down", "node-mismatch"),
 }
@@ -101,19 +110,25 @@ class _Record:
             later = {host: self._after[host] for host in hosts if host in self._after}
             for node, same in like_nodes(later).items():
                 self.notes |= dict.fromkeys(same, at_first + _newly_amiss(subject, node, at_first))
+        for note in judge_domains(self._inventory, self._before):
+            if note.host in self.notes:
+                self.notes[note.host] = [*self.notes[note.host], note]
 
     def evidence(self, finding: Finding) -> Iterator[str]:
         if finding.host:
             notes = self.notes.get(finding.host, ())
             yield from (note.text for note in notes if self._bears_on(finding, note))
-            own = (rise for rise in self._rises.get(finding.host, ()) if rise.counter not in CONGESTION)
-            yield from (str(rise) for rise in own if self._same_part(finding, rise.nic, rise.gpu))
+            own = (rise for rise in self._rises.get(finding.host, ()) if rise.counter != WAITING)
+            yield from self._telling([rise for rise in own if self._same_part(finding, rise.nic, rise.gpu)])
+        elif finding.domain:
+            yield from self._in_domain(finding)
         elif finding.cable or finding.switch:
             return  # no NIC is plugged into it
-        elif finding.leaf or finding.cause.startswith("adaptive-routing"):
+        elif finding.leaf:
             yield from self._totals(finding.leaf)
         else:
             yield from (line for note, line in self._all_lines if _explains(note, finding))
+            yield from self._totals(None) if finding.cause.startswith(_OF_ALL_NICS) else ()
 
     def lines(self, hosts: Iterable[str]) -> list[tuple[Note, str]]:
         shared = hosts_by((host, note) for host in hosts for note in self.notes[host])
@@ -125,13 +140,47 @@ class _Record:
         for host, own in self._rises.items():
             lost = {rise.nic: rise for rise in own if rise.counter in LINK_LOST and rise.nic}
             for nic, rise in lost.items():
-                leaf = self._leaf_of.get(Port(host, nic))
+                leaf = self._leaf_of(host, nic)
                 if not (leaf and leaf in leaves):
                     yield rise
 
+    def _telling(self, own: list[Rise]) -> Iterator[str]:
+        """Errors first, then the congestion that stands out."""
+        yield from (str(rise) for rise in own if not CONGESTION.fullmatch(rise.counter))
+        for rise in (rise for rise in own if CONGESTION.fullmatch(rise.counter)):
+            if rise.amount > STANDS_OUT * (usual := self._medians[rise.counter]):
+                yield f"{rise}, and by {usual:,} on the median NIC"
+
+    def _in_domain(self, finding: Finding) -> Iterator[str]:
+        domains = self._inventory.fabric.nvlink_domains
+        hosts = [host for each in domains if each.name == finding.domain for host in each.hosts]
+        notes = self.lines(host for host in hosts if host in self.notes)
+        yield from (line for note, line in notes if _explains(note, finding))
+        sums: Counter[str] = Counter()
+        for rise in (rise for host in hosts for rise in self._rises.get(host, ()) if not rise.nic):
+            sums[rise.counter] += rise.amount
+        yield from _risen(f"the GPUs of {finding.domain}", sums)
+
+    def _leaf_of(self, host: str, nic: str) -> str | None:
+        kind, topology = self._subjects[host].kind, self._topology
+        if topology.is_striped(kind):
+            nic = stripe_of(kind, self._subjects[host].build.lanes.get(nic, 0))
+        elif not kind.nics:
+            return topology.leaf_of.get(Port(host, None))
+        return topology.leaf_of.get(Port(host, nic))
+
     @cached_property
-    def _leaf_of(self) -> dict[Port, str]:
-        return Topology(self._inventory).leaf_of
+    def _topology(self) -> Topology:
+        return Topology(self._inventory)
+
+    @cached_property
+    def _medians(self) -> dict[str, int]:
+        """Of each counter's rise, over all NICs that were read twice."""
+        nics = sum(len(self._subjects[host].ports) for host in self._rises)
+        amounts: dict[str, list[int]] = {}
+        for rise in (rise for own in self._rises.values() for rise in own if rise.nic):
+            amounts.setdefault(rise.counter, []).append(rise.amount)
+        return {name: median_low(risen + [0] * (nics - len(risen))) for name, risen in amounts.items()}
 
     @cached_property
     def _all_lines(self) -> list[tuple[Note, str]]:
@@ -150,16 +199,13 @@ class _Record:
         """The NICs' counters added up, for each leaf and, under None, for the whole fabric."""
         sums: dict[str | None, Counter[str]] = {}
         for host, own in self._rises.items():
-            named = bool(self._subjects[host].kind.nics)
             for rise in (rise for rise in own if rise.nic):
-                for place in {None, self._leaf_of.get(Port(host, rise.nic if named else None))}:
+                for place in {None, self._leaf_of(host, rise.nic or "")}:
                     sums.setdefault(place, Counter())[rise.counter] += rise.amount
         return sums
 
     def _totals(self, leaf: str | None) -> Iterator[str]:
-        where = f"the NICs on {leaf}" if leaf else "all NICs"
-        for counter, amount in self._sums.get(leaf, {}).items():
-            yield f"{where}: {counter} rose by {amount:,} during the run"
+        return _risen(f"the NICs on {leaf}" if leaf else "all NICs", self._sums.get(leaf, Counter()))
 
     def _bears_on(self, finding: Finding, note: Note) -> bool:
         if finding.nic is None and finding.gpu is None:
@@ -170,11 +216,21 @@ class _Record:
 
     def _same_part(self, finding: Finding, nic: str | None, gpu: int | None) -> bool:
         """A NIC is measured through its GPU, so that GPU's troubles bear on it too."""
-        if finding.nic is None:
-            return finding.gpu is None or (gpu == finding.gpu and nic is None)
-        kind = self._inventory.kinds_by_host[finding.host or ""]
-        through = kind.nic_of(gpu) if gpu is not None and gpu < kind.gpus else None
-        return finding.nic == (nic or through)
+        kind = self._subjects[finding.host or ""].build
+
+        def beside(gpu: int | None) -> tuple[str, ...]:
+            return kind.nics_of(gpu) if gpu is not None and gpu < kind.gpus else ()
+
+        if finding.nic:
+            return finding.nic == nic if nic else finding.nic in beside(gpu)
+        if finding.gpu is None:
+            return True
+        # Where a GPU's NICs cannot be told apart, a finding on a link names the GPU.
+        return finding.cause in _LINK_CAUSES and nic in beside(finding.gpu) if nic else gpu == finding.gpu
+
+
+def _risen(where: str, sums: Counter[str]) -> Iterator[str]:
+    return (f"{where}: {counter} rose by {amount:,} during the run" for counter, amount in sums.items())
 
 
 def _load(run: Run, moment: Literal["before", "after"]) -> dict[str, Sections]:

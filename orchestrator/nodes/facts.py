@@ -7,13 +7,13 @@ from functools import cached_property, lru_cache
 from typing import TypeVar, cast
 
 from orchestrator.model import TIMED_OUT
-from orchestrator.nodes import devices, nvidia
+from orchestrator.nodes import amd, devices, nvidia
 from orchestrator.nodes.answers import Sections, hosts_by
 from orchestrator.wording import one_line
 
 T = TypeVar("T")
 _NOT_FOUND = 127
-_PER_HOST = ("counters", "nvlink_errors", "guids")
+_PER_HOST = ("counters", "pauses", "nvlink_errors", "guids", "clique")
 
 
 class Node:
@@ -34,6 +34,7 @@ class Node:
         return self._outcome(section)[1] in (TIMED_OUT, 137)
 
     def why_not(self, section: str, tool: str = "nvidia-smi") -> str:
+        tool = "amd-smi or rocm-smi" if section == "amd" else tool
         if self.absent(section):
             return f"{tool} is not installed"
         if self.hung(section):
@@ -50,7 +51,24 @@ class Node:
         return self._read(devices.read_pairs, "programs")
 
     @cached_property
+    def is_amd(self) -> bool:
+        """An image may hold both makers' tools, and a node with NVIDIA's GPUs may have AMD's graphics."""
+        if "module" in self.system or self._read(nvidia.read_cards, "gpus"):
+            return False
+        return bool(self.text("kfd").strip()) or (self.absent("gpus") and not self.absent("amd"))
+
+    @property
+    def gpu_section(self) -> str:
+        return "amd" if self.is_amd else "gpus"
+
+    @cached_property
+    def agents(self) -> list[amd.Agent]:
+        return self._read(amd.read_agents, "kfd")
+
+    @cached_property
     def cards(self) -> list[nvidia.Card]:
+        if self.is_amd:
+            return amd.read_cards(self.text("amd"), self.agents)
         return self._read(nvidia.read_cards, "gpus")
 
     @cached_property
@@ -72,7 +90,17 @@ class Node:
 
     @cached_property
     def ports(self) -> dict[str, devices.Port]:
-        return self._read(devices.read_ports, "ports")
+        """Without those that only manage NVSwitches."""
+        managers = {record.get("device") for record in self.records("vpd") if "switch_manager" in record}
+        ports = self._read(devices.read_ports, "ports")
+        return {name: port for name, port in ports.items() if port.device not in managers}
+
+    @cached_property
+    def data_direct(self) -> dict[str | None, str]:
+        """Each device's Data Direct function. None is a key if the node has any."""
+        return {
+            each.get("device"): each["data_direct"] for each in self.records("vpd") if "data_direct" in each
+        }
 
     @cached_property
     def functions(self) -> dict[str, devices.Function]:
@@ -89,7 +117,10 @@ class Node:
     @property
     def gpus_hidden(self) -> bool:
         """Whether the job or user that asked may use only some of the GPUs, which are then renumbered."""
-        return bool(self.count("gpus_denied"))
+        return "denied=" in self.text("kfd") if self.is_amd else bool(self.count("gpus_denied"))
+
+    def records(self, section: str) -> list[dict[str, str]]:
+        return self._read(devices.read_records, section)
 
     def count(self, key: str) -> int | None:
         return nvidia.number(self.system.get(key, ""))
@@ -99,7 +130,19 @@ class Node:
         return {name: port.gbps for name, port in self.ports.items() if port.gbps}
 
     def nic_paths(self) -> dict[tuple[int, str], str]:
-        return {(gpu, other): path for (gpu, other), path in self.matrix.items() if isinstance(other, str)}
+        return self._nic_paths
+
+    @cached_property
+    def _nic_paths(self) -> dict[tuple[int, str], str]:
+        """From each GPU to each device: by nvidia-smi, and by sysfs for Data Direct and all that it leaves out."""
+        paths = {(gpu, other): path for (gpu, other), path in self.matrix.items() if isinstance(other, str)}
+        for card in () if self.gpus_hidden else self.cards:
+            for port in self.ports.values():
+                direct = self.data_direct.get(port.device)
+                gpu, nic = (self.functions.get(end or "") for end in (card.address, direct or port.address))
+                if gpu and nic and (direct or (card.index, port.device) not in paths):
+                    paths[card.index, port.device] = devices.path_between(gpu, nic)
+        return paths
 
     def gpu_paths(self) -> dict[tuple[int, int], str]:
         paths = self.matrix.items()
@@ -154,6 +197,12 @@ def like_nodes(sections: Mapping[str, Sections]) -> dict[Node, list[str]]:
         for host, own in sections.items()
     )
     return {Node(dict(items)): hosts for items, hosts in hosts_by(shared).items()}
+
+
+def cliques(sections: Mapping[str, Sections]) -> dict[str, str]:
+    """The NVLink domain of each host whose GPUs tell. Empty where they are in none."""
+    told = ((host, nvidia.read_clique(own.get("clique", ""))) for host, own in sections.items())
+    return {host: clique for host, clique in told if clique is not None}
 
 
 def tally(names: Iterable[str]) -> str:

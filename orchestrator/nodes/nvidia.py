@@ -67,9 +67,16 @@ def read_nvlink_errors(text: str) -> dict[int, Counter[str]]:
     errors: dict[int, Counter[str]] = {}
     for gpu, body in _by_gpu(text).items():
         errors[gpu] = Counter()
-        for name, count in re.findall(r"Link \d+: (.*[Ee]rrors): (\d+)", body):
+        for name, count in re.findall(r"Link \d+: (.*(?:[Ee]rrors|discards|events)): (\d+)", body):
             errors[gpu][f"NVLink {name}"] += int(count)
     return errors
+
+
+def read_clique(text: str) -> str | None:
+    """The NVLink domain that the GPUs are in, as UUID.clique. Empty for none, and None if they do not tell."""
+    found = re.findall(r"^\d+, ([0-9a-f-]{32,36}), (\d+)$", text.lower(), re.MULTILINE)
+    cliques = {f"{uuid}.{clique}" for uuid, clique in found if uuid.strip("0-")}
+    return " and ".join(sorted(cliques)) if found else None
 
 
 def read_matrix(text: str) -> Matrix:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +24,7 @@ _ADDRESS = re.compile(r"\d+(?:\.\d+){3}")
 @dataclass(frozen=True)
 class Topology:
     leaves: dict[str, tuple[str, ...]]  # name -> hosts
-    blocks: bool = False
+    blocks: dict[str, tuple[str, ...]] = field(default_factory=dict)  # NVLink domains, and no switches
     children: dict[str, tuple[str, ...]] = field(default_factory=dict)  # of the switches above the leaves
 
 
@@ -65,7 +65,7 @@ def read_topology_file(path: Path) -> Topology:
     text = read_file(path)
     is_yaml = next((line for _, line in _lines(text)), "").startswith(("-", "["))
     topology = _read_yaml(path) if is_yaml else read_topology(text, str(path))
-    if not topology.leaves:
+    if not (topology.leaves or topology.blocks):
         raise InputError(
             f"{path}: no switch or block with nodes. Give a topology.conf, a topology.yaml, "
             "or the output of `scontrol show topology`"
@@ -91,16 +91,17 @@ def read_topology(text: str, source: str) -> Topology:
             _add_children(children, name, keys["switches"])
         elif name and keys.get("nodes", "(null)") != "(null)":
             _add(switches if "switchname" in keys else blocks, name, keys["nodes"], f"{source}:{number}")
-    return Topology(switches, children=children) if switches else Topology(blocks, blocks=True)
+    return Topology(switches, blocks, children)
 
 
 def _read_yaml(path: Path) -> Topology:
-    """A tree is nearer to the cabling than blocks are. After that, the cluster's default counts."""
+    """One tree and one set of blocks. Among several, the cluster's default counts."""
     document = Document(path)
     entries = [
         (index, entry) for index, entry in enumerate(as_list(document.data)) if isinstance(entry, dict)
     ]
     entries.sort(key=lambda item: str(item[1].get("cluster_default")).lower() != "true")
+    found: dict[str, Topology] = {}
     for kind, plural, singular in (("tree", "switches", "switch"), ("block", "blocks", "block")):
         for index, entry in entries:
             leaves: dict[str, tuple[str, ...]] = {}
@@ -114,8 +115,8 @@ def _read_yaml(path: Path) -> Topology:
                         leaves, str(part.get(singular)), ",".join(map(str, as_list(nodes))), f"{path}:{line}"
                     )
             if leaves:
-                return Topology(leaves, kind == "block", children)
-    return Topology({})
+                found.setdefault(kind, Topology(leaves, children=children))
+    return replace(found.get("tree", Topology({})), blocks=found.get("block", Topology({})).leaves)
 
 
 def _get(mapping: Any, key: str) -> Any:

@@ -11,7 +11,7 @@ from orchestrator.nodes.facts import like_nodes
 from orchestrator.store import Run
 
 TIMEOUT_S = 15.0
-SECTIONS = {"before": (*HARDWARE, *COUNTERS), "after": ("ports", "gpus", "clocks", *COUNTERS)}
+SECTIONS = {"before": (*HARDWARE, *COUNTERS), "after": ("ports", "gpus", "clocks", "kfd", "amd", *COUNTERS)}
 
 
 def record(run: Run, launcher: Launcher, moment: Literal["before", "after"]) -> None:

@@ -1,6 +1,7 @@
 """A made-up GPU node for the real collector: a sysfs tree, and stand-ins for the tools that it calls."""
 
 import os
+import re
 import subprocess
 from dataclasses import dataclass, field
 
@@ -11,7 +12,7 @@ SMI = """#!/bin/bash
 here=${0%/*}
 case $* in
   *vbios*) name=gpus ;; *clocks_event*) name=clocks ;; *clocks_throttle*) name=old-clocks ;;
-  *mig.mode*) name=mig ;;
+  *mig.mode*) name=mig ;; *cliqueId*) name=clique ;;
   *fabric.state*) name=fabric ;; *remapped*) name=remaps ;; *compute-apps*) name=apps ;;
   "nvlink -s") name=nvlinks ;; "nvlink -e") name=nvlink-errors ;; "topo -m") name=topo ;; -q*) name=cuda ;;
 esac
@@ -101,14 +102,14 @@ class Machine:
         for cpu in range(18):
             self.files[f"sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list"] = str(cpu % 16)
         for gpu in GPUS:
-            folder = self._plug(chain(gpu, 0))
+            folder = self.plug(chain(gpu, 0))
             self.files |= {
                 f"{folder}/vendor": "0x10de",
                 f"{folder}/class": "0x030200",
                 f"dev/nvidia{gpu}": "",
             }
-            self._add_nic(NICS[gpu], chain(gpu, 1), 400)
-        self._add_nic("mlx5_1", ["0000:80:01.0", "0000:81:00.0"], 200)
+            self.add_nic(NICS[gpu], chain(gpu, 1), 400)
+        self.add_nic("mlx5_1", ["0000:80:01.0", "0000:81:00.0"], 200)
         self.smi |= {
             "gpus": cards(), "topo": matrix(), "nvlinks": nvlinks(), "apps": "", "nvlink-errors": "",
             "clocks": "\n".join(f"{gpu}, 0, 0x0000000000000001" for gpu in GPUS),
@@ -133,7 +134,7 @@ class Machine:
         self.links = {path: text for path, text in self.links.items() if not path.startswith(prefix)}
 
     def guid(self, nic):
-        return f"0002c903{self.serial:04x}{int(nic.removeprefix('mlx5_')):04x}"
+        return f"0002c903{self.serial:04x}{int(re.search(r'[0-9]+$', nic)[0]):04x}"
 
     def install(self, root):
         """Writes it out, and gives the shell lines that put the collector inside it."""
@@ -156,15 +157,15 @@ class Machine:
         script = f"{self.install(root)}\n{collect.script(cluster or inventory(), sections, timeout_s)}"
         return subprocess.run(["bash", "-c", script], capture_output=True, text=True, check=True).stdout
 
-    def _plug(self, addresses):
+    def plug(self, addresses):
         for end in range(1, len(addresses) + 1):
             self.pci(addresses[:end], **FULL, numa_node="0")
         self.links[f"sys/bus/pci/devices/{addresses[-1]}"] = _folder(addresses)
         return _folder(addresses)
 
-    def _add_nic(self, name, addresses, gbps):
+    def add_nic(self, name, addresses, gbps):
         device, guid = f"sys/class/infiniband/{name}", self.guid(name)
-        self.links[f"{device}/device"] = self._plug(addresses)
+        self.links[f"{device}/device"] = self.plug(addresses)
         self.files |= {f"{device}/fw_ver": "28.39.1002", f"{device}/board_id": "MT_838"}
         gid = "fe80:0000:0000:0000:" + ":".join(guid[start : start + 4] for start in range(0, 16, 4))
         self.port(name, {

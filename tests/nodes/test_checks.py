@@ -165,7 +165,7 @@ def test_healthy_nodes_pass_every_check_and_show_once(healthy, tmp_path):
     inspection = inspect([healthy, healthy, healthy, Machine(serial=9).output(tmp_path)])
     (group,) = inspection.groups
     assert {note.check: note.level for note in group.notes} == dict.fromkeys(
-        CHECKS.keys() - {"nccl-tests"}, "ok"
+        CHECKS.keys() - {"nccl-tests", "IMEX", "NVLink errors", "xGMI", "NUMA balancing", "RoCE"}, "ok"
     )
     assert list(inspection.lines())[-1] == "PASS: no fault found"
 

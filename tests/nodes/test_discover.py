@@ -194,7 +194,7 @@ def test_the_default_topology_of_a_yaml_file_is_taken(tmp_path):
         "---\n- {topology: a, block: {blocks: [{block: b1, nodes: n1}]}}\n"
         "- {topology: b, cluster_default: true, block: {blocks: [{block: b2, nodes: 'n[1-2]'}]}}\n"
     )
-    assert saved.read_topology_file(tmp_path / "t") == saved.Topology({"b2": ("n1", "n2")}, blocks=True)
+    assert saved.read_topology_file(tmp_path / "t") == saved.Topology({}, blocks={"b2": ("n1", "n2")})
 
 
 def test_hostfiles_of_both_mpis(tmp_path):

@@ -37,7 +37,7 @@ def collected(tmp_path, **replies):
 )
 def test_topology_matrices(samples, tmp_path, name, gpus, between, nics):
     sections = collected(tmp_path, topo=(samples / name).read_text())
-    names = sorted({nic for _, nic in Node(sections).nic_paths()})
+    names = sorted({nic for _, nic in Node(sections).matrix if isinstance(nic, str)})
     port = (
         "device={}\tport=1\tstate=4: ACTIVE\trate=400\tlink_layer=InfiniBand\tpath=pci0000:00/0000:01:00.0\n"
     )
@@ -105,7 +105,8 @@ def test_saved_files_become_inventories(samples, tmp_path, name, hosts, leaves):
     option = "topology" if name.startswith("topology") else "ibnetdiscover"
     (tmp_path / "c.yaml").write_text(discover(Request(**{option: samples / name}))[0])
     cluster = load_inventory(tmp_path / "c.yaml")
-    assert (len(cluster.hosts), [len(leaf.hosts) for leaf in cluster.fabric.leaves]) == (hosts, leaves)
+    groups = cluster.fabric.nvlink_domains if name.startswith("topology_block") else cluster.fabric.leaves
+    assert (len(cluster.hosts), [len(group.hosts) for group in groups]) == (hosts, leaves)
 
 
 def test_a_real_fat_tree(samples, tmp_path):

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from orchestrator.config.inventory import Inventory, Kind
 from orchestrator.nodes.answers import Sections
-from orchestrator.nodes.checks import gpus, network, software
+from orchestrator.nodes.checks import amd, domains, gpus, network, roce, software
 from orchestrator.nodes.checks.notes import Note, Subject
 from orchestrator.nodes.facts import like_nodes
 from orchestrator.nodes.pairing import pair
@@ -16,10 +16,16 @@ CHECKS: dict[str, Callable[[Subject], list[Note]]] = {
     "NVLinks": gpus.nvlinks,
     "topology": gpus.topology,
     "fabric manager": gpus.fabric_manager,
+    "IMEX": domains.imex,
+    "NVLink errors": gpus.nvlink_errors,
+    "xGMI": amd.xgmi,
+    "NUMA balancing": amd.numa_balancing,
     "ECC": gpus.memory_errors,
     "throttling": gpus.throttling,
     "GPU processes": gpus.other_processes,
     "NICs": network.nics,
+    "link layer": network.link_layer,
+    "RoCE": roce.settings,
     "PCIe": network.pcie,
     "GPU to NIC": network.distance,
     "ACS": network.acs,
@@ -33,6 +39,7 @@ CHECKS: dict[str, Callable[[Subject], list[Note]]] = {
     "RAM": software.memory,
     "polling": software.polling,
 }
+_NVIDIA_ONLY = ("NVLinks", "topology", "fabric manager", "IMEX", "NVLink errors", "polling")
 
 
 @dataclass(frozen=True)
@@ -51,13 +58,19 @@ def subjects(
     for kind in inventory.kinds:
         nodes = like_nodes({host: sections[host] for host in kind.hosts if host in sections})
         peers = Peers({node: len(hosts) for node, hosts in nodes.items()})
-        nics = () if inventory.sockets_on_purpose else kind.nics or pair(peers, kind.gpus).nics
+        named = kind if kind.nics else pair(peers, kind.gpus)
+        nics, nic_gpus = ((), ()) if inventory.sockets_on_purpose else (named.nics, named.nic_gpus)
         for node, hosts in nodes.items():
-            yield Subject(node, kind, peers, inventory, nics, as_job), hosts
+            yield Subject(node, kind, peers, inventory, nics, as_job, nic_gpus), hosts
 
 
 def notes_on(subject: Subject) -> tuple[Note, ...]:
-    return tuple(replace(note, check=name) for name, check in CHECKS.items() for note in check(subject))
+    names = (name for name in CHECKS if not (subject.node.is_amd and name in _NVIDIA_ONLY))
+    return tuple(
+        replace(note, check=name, text=note.text.replace("\t", " "))
+        for name in names
+        for note in CHECKS[name](subject)
+    )
 
 
 def judge(inventory: Inventory, sections: Mapping[str, Sections], as_job: bool = True) -> list[Group]:

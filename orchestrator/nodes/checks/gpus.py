@@ -5,11 +5,12 @@ from dataclasses import replace
 from orchestrator.config.hardware import Gpu, gpu_model
 from orchestrator.nodes.checks.notes import Note, Subject, advice, fault, ok, unchecked
 from orchestrator.nodes.facts import Node, tally
-from orchestrator.nodes.nvidia import pci_address, rows
+from orchestrator.nodes.nvidia import pci_address, read_nvlink_errors, rows
 
 # Idling, set clocks and the software power cap are normal, and are not here.
 THROTTLES = {0x08: "hardware slowdown", 0x20: "heat (driver)", 0x40: "heat", 0x80: "the power brake"}
 REFUSALS = ("permission", "blocked by the operating system", "not a valid field")
+FAILED_RECOVERY = "NVLink Link recovery failed events"
 RESET = "Reset the GPU or restart the node. If it comes back, reseat or replace the GPU"
 
 
@@ -17,12 +18,14 @@ def count_and_model(subject: Subject) -> list[Note]:
     node, kind = subject.node, subject.kind
     if not kind.gpus:
         return []
-    if node.absent("gpus") or node.hung("gpus") or node.gpus_hidden or _refused(node):
+    section = node.gpu_section
+    if node.absent(section) or node.hung(section) or node.gpus_hidden or _refused(node, kind.gpus):
         return [replace(note, vital=True) for note in subject.without_gpus("gpus")]
     if len(node.cards) < kind.gpus:
-        said = "" if node.cards else f": {node.why_not('gpus')}"
+        said = "" if node.cards else f": {node.why_not(section)}"
         text = f"{len(node.cards)} of {kind.gpus} GPUs answer{said}"
-        return [fault("gpu-missing", text, "Look for Xid or NVRM lines in dmesg, and restart the node")]
+        words = "amdgpu" if node.is_amd else "Xid or NVRM"
+        return [fault("gpu-missing", text, f"Look for {words} lines in dmesg, and restart the node")]
     names = tally(card.name for card in node.cards)
     usual = subject.peers.usual(_models)["GPUs"]
     models = {gpu_model(card.name) for card in node.cards}
@@ -69,6 +72,20 @@ def nvlinks(subject: Subject) -> list[Note]:
     return notes or [ok(" or ".join(map(str, sorted(set(up.values())))) + " up on each GPU")]
 
 
+def nvlink_errors(subject: Subject) -> list[Note]:
+    """Of NVLink 5, since the driver loaded. Like DCGM, it fails a GPU for a recovery that failed."""
+    by_gpu = read_nvlink_errors(subject.node.text("nvlink_health")) if subject.cards else {}
+    if not any(FAILED_RECOVERY in errors for errors in by_gpu.values()):
+        return []
+    notes = []
+    for gpu, errors in by_gpu.items():
+        if counts := ", ".join(f"{name} {count:,}" for name, count in errors.items() if count):
+            text = f"GPU {gpu} counts {counts.replace('NVLink ', '')}"
+            failed = fault("slow-nvlink", text, RESET, gpu=gpu)
+            notes.append(failed if errors[FAILED_RECOVERY] else advice(text, "slow-nvlink", gpu=gpu))
+    return notes or [ok("none since the driver loaded")]
+
+
 def topology(subject: Subject) -> list[Note]:
     if subject.kind.gpus < 2:
         return []
@@ -97,6 +114,8 @@ def topology(subject: Subject) -> list[Note]:
 def fabric_manager(subject: Subject) -> list[Note]:
     node = subject.node
     action = "Stop nvidia-fabricmanager, reset the GPUs, and start it in the driver's version"
+    if subject.kind.gpu and subject.kind.gpu.nvlink_domain:
+        action = "Check the fabric manager on the rack's switch trays, then reset this node's GPUs"
     switched = node.count("nvswitches") or (
         subject.kind.gpus > 1 and subject.kind.gpu and subject.kind.gpu.nvswitch
     )
@@ -119,7 +138,8 @@ def fabric_manager(subject: Subject) -> list[Note]:
 def memory_errors(subject: Subject) -> list[Note]:
     cards = [card for card in subject.cards if card.ecc_errors is not None]
     if not cards:
-        return [unchecked("ECC is off or absent")] if subject.cards else subject.without_gpus("gpus")
+        why = "only amd-smi tells, and only with ECC on" if subject.node.is_amd else "ECC is off or absent"
+        return [unchecked(why)] if subject.cards else subject.without_gpus("gpus")
     remaps = {pci_address(bus_id): flags for bus_id, *flags in rows(subject.node.text("remaps"), 3)}
     notes = []
     for card in cards:
@@ -173,9 +193,10 @@ def _whole_board(subject: Subject) -> bool:
     return bool(model and model.nvswitch) and not subject.node.virtual and len(subject.cards) >= 4
 
 
-def _refused(node: Node) -> bool:
-    said = node.text("gpus").lower()
-    return not node.cards and any(words in said for words in REFUSALS)
+def _refused(node: Node, gpus: int) -> bool:
+    """Where AMD's driver lists every GPU, it is the tool that has failed."""
+    said = node.text(node.gpu_section).lower()
+    return not node.cards and (any(words in said for words in REFUSALS) or len(node.agents) >= gpus)
 
 
 def _told(value: str) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from orchestrator.nodes.checks.notes import Note, Subject, advice, fault, ok, unchecked
-from orchestrator.nodes.devices import Hop, Port, hops
+from orchestrator.nodes.devices import FABRIC_KINDS, Hop, Port, hops
 from orchestrator.nodes.facts import Node
 from orchestrator.nodes.nvidia import SAME_SWITCH, nearness
 from orchestrator.wording import natural
@@ -30,7 +30,9 @@ def nics(subject: Subject) -> list[Note]:
     for nic in subject.nics:
         port = node.port(nic)
         usual_gbps = usual[port.name].value if port and port.name in usual else None
-        if note := _judge_port(nic, port, subject.kind.nic_gbps or usual_gbps):
+        # Older EFA drivers report 100 Gb/s for every device.
+        stated_gbps = None if port and port.layer == "EFA" else subject.kind.nic_gbps
+        if note := _judge_port(nic, port, stated_gbps or usual_gbps):
             notes.append(note)
     return notes or [ok(node.description(subject.nics)["NICs"])]
 
@@ -49,6 +51,23 @@ def _judge_port(nic: str, port: Port | None, expected_gbps: float | None) -> Not
     return None
 
 
+def link_layer(subject: Subject) -> list[Note]:
+    usual, stated = subject.peers.usual(_layers), subject.inventory.fabric.kind
+    layers = {nic: (port.layer, usual[port.name]) for nic, port in subject.ports.items() if port.active}
+    action = "Set the port's link type as on the other nodes, or correct the devices' names"
+    notes = [
+        fault("node-mismatch", f"{nic} is {layer}, and {like.value} on {like}", action, nic)
+        for nic, (layer, like) in layers.items()
+        if layer != like.value
+    ]
+    kinds = {FABRIC_KINDS.get(like.value, stated) for _, like in layers.values()}
+    if len(kinds) == 1 and (found := kinds.pop()) != stated and (found, stated) != ("roce", "ethernet"):
+        notes.append(
+            advice(f"the inventory's fabric is {stated}. For these NICs, set `fabric.kind: {found}`")
+        )
+    return notes or ([ok("as on like nodes")] if layers else [])
+
+
 def pcie(subject: Subject) -> list[Note]:
     if not subject.kind.gpus and not subject.nics:
         return []
@@ -57,8 +76,9 @@ def pcie(subject: Subject) -> list[Note]:
     notes, judged, idle = [], 0, []
     for card in subject.cards:
         for depth, hop in enumerate(_hops_of(node, card.address)):
-            resting = depth == 0 and card.index not in busy and hop.speed < hop.best_speed
-            idle += [str(card.index)] * resting
+            own_link = depth == 0 or node.is_amd  # AMD's GPUs sit behind bridges of their own
+            resting = own_link and card.index not in busy and hop.speed < hop.best_speed
+            idle += [str(card.index)] * (resting and str(card.index) not in idle)
             judged += 1
             if note := _judge_hop(subject, f"GPU {card.index}", depth, hop, resting):
                 notes.append(replace(note, cause="slow-pcie", gpu=card.index))
@@ -77,21 +97,20 @@ def pcie(subject: Subject) -> list[Note]:
 
 
 def distance(subject: Subject) -> list[Note]:
-    node, kind = subject.node, replace(subject.kind, nics=subject.nics)
+    node, kind = subject.node, subject.build
     if not kind.gpus or not kind.nics:
         return []
     ports, usual = subject.ports, subject.peers.usual(Node.nic_paths)
-    cards = subject.cards[: kind.gpus] if len(subject.cards) >= kind.gpus and node.matrix else []
-    if not cards:
-        return (
-            [unchecked("a GPU is missing")] if node.matrix and subject.cards else subject.without_gpus("topo")
-        )
+    known = node.nic_paths()
+    if not subject.cards or not (known or node.matrix):
+        return subject.without_gpus("topo")
+    if len(subject.cards) < kind.gpus:
+        return [unchecked("a GPU is missing")]
     notes, paths = [], set()
-    for card in cards:
-        own = {
-            nic: path for nic, port in ports.items() if (path := node.matrix.get((card.index, port.device)))
-        }
-        if (nic := kind.nic_of(card.index) or "") not in own:
+    cards = [card for card in subject.cards[: kind.gpus] if not kind.nic_gpus or card.index in kind.nic_gpus]
+    for card, nic in ((each, name) for each in cards for name in kind.nics_of(each.index)):
+        own = {name: path for name, port in ports.items() if (path := known.get((card.index, port.device)))}
+        if nic not in own:
             continue
         path, like = own[nic], usual[card.index, ports[nic].device]
         nearest = min(own, key=lambda name: nearness(own[name]))
@@ -109,7 +128,7 @@ def distance(subject: Subject) -> list[Note]:
             text += ", across NUMA nodes, where NCCL does not use GDR"
             notes.append(advice(text, "gdr-unavailable", nic, card.index))
     if not paths:
-        return [unchecked("nvidia-smi lists none of the NICs")]
+        return [unchecked("neither nvidia-smi nor sysfs tells where the NICs are")]
     return notes or [ok(" or ".join(sorted(paths, key=nearness)) + " from each GPU to its NIC")]
 
 
@@ -156,6 +175,8 @@ def gdr(subject: Subject) -> list[Note]:
     system = subject.node.system
     if not (subject.kind.gpus and subject.nics and subject.inventory.gdr_expected):
         return []
+    if subject.node.is_amd or any(port.layer == "EFA" for port in subject.ports.values()):
+        return [unchecked("only a run tells here, since the drivers need no peermem module")]
     if "peermem" in system:
         return [ok("the peermem module is loaded")]
     if system.get("module") == "proprietary":
@@ -216,6 +237,10 @@ def _ends(subject: Subject) -> Iterator[str]:
 def _hops_of(node: Node, address: str | None) -> list[Hop]:
     """A virtual machine's bridges are made up, and only the device's own figures are real."""
     return hops(node.functions, address or "", own_end_only=node.virtual)
+
+
+def _layers(node: Node) -> dict[str, str]:
+    return {name: port.layer for name, port in node.ports.items()}
 
 
 def _trained(node: Node, width_only: bool) -> dict[str, tuple[float, float]]:

@@ -1,6 +1,6 @@
 """What a check is given, and what it gives back."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from orchestrator.config.inventory import Inventory, Kind
@@ -36,6 +36,12 @@ class Subject:
     inventory: Inventory
     nics: tuple[str, ...]  # the inventory's, or else those that look like the compute fabric's
     as_job: bool  # whether the node was reached the way that a job's ranks are
+    nic_gpus: tuple[int, ...] = ()
+
+    @property
+    def build(self) -> Kind:
+        """The kind, with its NICs even where the inventory names none."""
+        return replace(self.kind, nics=self.nics, nic_gpus=self.nic_gpus)
 
     @property
     def cards(self) -> list[Card]:
@@ -55,7 +61,9 @@ class Subject:
             return []
         if self.node.gpus_hidden:
             return [unchecked("this job or user may not use all of the GPUs")]
-        section = section if self.cards else "gpus"
+        if self.node.is_amd and self.cards:
+            return [unchecked("it is not read from AMD's GPUs")]
+        section = section if self.cards else self.node.gpu_section
         return [unchecked(self.node.why_not(section), vital=self.node.hung(section))]
 
 

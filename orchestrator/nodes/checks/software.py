@@ -86,6 +86,8 @@ def cores(subject: Subject) -> list[Note]:
 def memory(subject: Subject) -> list[Note]:
     ram = subject.node.count("memory_gib")
     on_gpus = round(sum(card.memory_mib or 0 for card in subject.cards) / 1024)
+    if subject.kind.gpu and subject.kind.gpu.nvlink_domain:
+        return []  # a tray's RAM is part of its CPUs' modules
     if not ram or not on_gpus:
         return [unchecked("its size is not told")] if subject.cards else subject.without_gpus("gpus")
     if ram < 2 * on_gpus:

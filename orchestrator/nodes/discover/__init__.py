@@ -23,7 +23,7 @@ from orchestrator.nodes.discover.survey import Gres, Survey
 from orchestrator.nodes.discover.writing import inventory_text
 from orchestrator.topology.ibnetdiscover import Cable, read_cables
 
-SECTIONS = ("system", "ports", "gpus", "topo", "programs", "guids")
+SECTIONS = ("system", "ports", "gpus", "topo", "pci", "vpd", "clique", "kfd", "amd", "programs", "guids")
 
 
 @dataclass(frozen=True)
@@ -136,7 +136,9 @@ def _from_files(
     cables: tuple[Cable, ...], topology: saved.Topology | None, wanted: set[str] | None
 ) -> Survey:
     if topology:
-        hosts = tuple(host for hosts in topology.leaves.values() for host in hosts)
+        hosts = tuple(
+            host for group in (*topology.leaves.values(), *topology.blocks.values()) for host in group
+        )
     elif not (hosts := tuple(with_hosts(cables).by_host)):
         raise InputError(
             "no adapter in the file bears its host's name. Ask the nodes too: --slurm or --hosts"

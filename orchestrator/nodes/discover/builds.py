@@ -30,6 +30,8 @@ class Entry:
     nics: tuple[str, ...] = ()
     nic_gbps: float | None = None
     remarks: dict[str, str] = field(default_factory=dict)
+    nic_gpus: tuple[int, ...] = ()
+    fabric: str | None = None  # what its NICs say of `fabric.kind`
 
 
 @dataclass(frozen=True)
@@ -107,7 +109,7 @@ def _add_gpus(entry: Entry, build: _Build) -> None:
     exact = [key for key in known_gpus() if len(types) == 1 and squash(key) == squash(types[0])]
     entry.gpu = build.model or next(iter(exact), None)
     if entry.gpus is None:
-        why = "nvidia-smi shows none" if build.answered else "no source tells"
+        why = "nvidia-smi and amd-smi show none" if build.answered else "no source tells"
         entry.remarks["gpus"] = (
             f"UNKNOWN: {why}. 0 measures host memory only; write the count, or give --gpus"
         )
@@ -122,9 +124,12 @@ def _add_gpus(entry: Entry, build: _Build) -> None:
 def _add_own_nics(entry: Entry, peers: Peers) -> None:
     pairing = pair(peers, entry.gpus or 0)
     entry.nics, entry.nic_gbps = pairing.nics, pairing.gbps
+    entry.nic_gpus, entry.fabric = pairing.nic_gpus, pairing.fabric
     if not pairing.nics:
         order = "no RDMA port is up"
         entry.remarks["nic_gbps"] = "UNKNOWN"
+    elif all(node.data_direct.keys() == {None} for node in peers.counts):
+        order = "UNKNOWN: which GPU each reaches by Data Direct, which only root can read"
     else:
         order = "in GPU order" if pairing.in_gpu_order else "UNKNOWN: which is nearest to which GPU"
     entry.remarks["nics"] = order + (f"; left out: {', '.join(pairing.left_out)}" if pairing.left_out else "")

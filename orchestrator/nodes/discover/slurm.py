@@ -1,8 +1,8 @@
 """What the local Slurm knows: nodes, GRES, partitions and topology."""
 
 import contextlib
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
 
 from orchestrator.config.fields import did_you_mean
 from orchestrator.config.hostlist import fold
@@ -63,16 +63,18 @@ def survey_slurm(partition: str | None, wanted: Collection[str] | None) -> Surve
 
 
 def _topology(hosts: Collection[str]) -> Topology:
-    """Where the default is blocks, which are NVLink domains, another topology may hold the switches."""
+    """Slurm may have several. The tree and the blocks that hold the most of these hosts count."""
 
     def shown(*name: str) -> Topology:
         return read_topology(slurm_client.ask("scontrol", "show", "topology", *name), "Slurm's topology")
 
-    def covered(topology: Topology) -> int:
-        return len({host for leaf in topology.leaves.values() for host in leaf if host in hosts})
+    def covered(groups: Mapping[str, tuple[str, ...]]) -> int:
+        return len({host for group in groups.values() for host in group if host in hosts})
 
-    trees = (shown(name) for name, kind in slurm_client.topologies().items() if kind == "tree")
-    return max(filter(covered, trees), key=covered, default=None) or shown()
+    named = [shown(name) for name, kind in slurm_client.topologies().items() if kind in ("tree", "block")]
+    every = [each for each in named if covered(each.leaves) or covered(each.blocks)] or [shown()]
+    tree = max(every, key=lambda each: covered(each.leaves))
+    return replace(tree, blocks=max((each.blocks for each in every), key=covered))
 
 
 def _partitions(hidden_too: bool) -> tuple[dict[str, dict[str, _Listed]], str | None]:

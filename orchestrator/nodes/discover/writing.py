@@ -12,6 +12,7 @@ from orchestrator.config.hostlist import fold
 from orchestrator.config.inventory import Inventory
 from orchestrator.nodes.discover import leaves, switches
 from orchestrator.nodes.discover.builds import Entry, entries
+from orchestrator.nodes.discover.domains import domains
 from orchestrator.nodes.discover.survey import Survey
 from orchestrator.nodes.facts import Node, like_nodes
 from orchestrator.wording import one_line
@@ -78,6 +79,7 @@ def _entry(entry: Entry) -> Iterator[str]:
         "gpu": entry.gpu if _accepted(entry.gpu) else None,
         "gpus": entry.gpus or 0,
         "nics": list(entry.nics) or None,
+        "nic_gpus": list(entry.nic_gpus) or None,
         "nic_gbps": int(gbps) if gbps and gbps % 1 == 0 else gbps,
     }
     for key, value in values.items():
@@ -91,8 +93,39 @@ def _accepted(model: str | None) -> bool:
 
 
 def _fabric(survey: Survey, found: list[Entry]) -> Iterator[str]:
+    unknown = "UNKNOWN: give --fabric, --ibnetdiscover or --topology"
+    kind, wiring = list(_kind(survey, found)), list(_wiring(survey, found))
+    nvlink = list(_domains(survey, found))
+    if not any(not line.lstrip().startswith("#") for line in (*kind, *wiring, *nvlink)):
+        yield from (_line("fabric", None, unknown), *kind, *nvlink)
+        return
+    yield "fabric:"
+    yield from kind
+    yield "  " + _line("adaptive_routing", None, "UNKNOWN: whether the design calls for it")
+    yield from nvlink
+    yield from wiring or ["  " + _line("leaves", None, "UNKNOWN: give --topology" if kind else unknown)]
+
+
+def _kind(survey: Survey, found: list[Entry]) -> Iterator[str]:
+    kinds = sorted({entry.fabric for entry in found if entry.fabric})
+    if kinds[1:]:
+        yield "  " + _line("kind", None, f"ODD: the nodes have {' and '.join(kinds)}. Give each its own file")
+    elif kinds and kinds != ["infiniband"] and not survey.fabric_keys:
+        yield "  " + _line("kind", kinds[0])
+
+
+def _domains(survey: Survey, found: list[Entry]) -> Iterator[str]:
+    listed, loose = domains(survey, found)
+    if listed:
+        yield "  nvlink_domains:"
+    for domain in listed:
+        yield _commented(f"    - {_yaml({'name': domain.name, 'hosts': fold(domain.hosts)})}", domain.remark)
+    if loose:
+        yield f"    # UNKNOWN: the NVLink domains of {one_line(fold(loose))}"
+
+
+def _wiring(survey: Survey, found: list[Entry]) -> Iterator[str]:
     if survey.fabric_keys:
-        yield from _fabric_heading()
         yield from (f"  {_line(key, value)}" for key, value in survey.fabric_keys.items())
         return
     nics = {host: entry.nics for entry in found for host in entry.hosts}
@@ -101,16 +134,9 @@ def _fabric(survey: Survey, found: list[Entry]) -> Iterator[str]:
     remark = "UNKNOWN: some adapters do not bear their host's name" if _nameless(survey) else ""
     if not listed and survey.topology:
         listed, children = leaves.from_topology(survey.topology, nics), survey.topology.children
-        remark = (
-            "Slurm's blocks, which may be NVLink domains"
-            if survey.topology.blocks
-            else "Slurm's leaf switches"
-        )
-        remark += ". UNKNOWN: rails and uplinks; give --ibnetdiscover"
+        remark = "Slurm's leaf switches. UNKNOWN: rails and uplinks; give --ibnetdiscover"
     if not listed:
-        yield _line("fabric", None, "UNKNOWN: give --fabric, --ibnetdiscover or --topology")
         return
-    yield from _fabric_heading()
     yield _commented("  leaves:", remark)
     for leaf in listed:
         keys = {
@@ -127,11 +153,6 @@ def _fabric(survey: Survey, found: list[Entry]) -> Iterator[str]:
         yield from (
             f"    - {_yaml({'name': name, 'children': _short(below)})}" for name, below in upper.items()
         )
-
-
-def _fabric_heading() -> Iterator[str]:
-    yield "fabric:"
-    yield "  " + _line("adaptive_routing", None, "UNKNOWN: whether the design calls for it")
 
 
 def _short(names: list[str]) -> str | list[str]:
