@@ -11,7 +11,7 @@ from orchestrator.engines.probe import Probe
 from orchestrator.engines.probe_launch import nodes_python
 from orchestrator.launchers.base import Launcher, ProcessLauncher
 from orchestrator.model import EngineName
-from orchestrator.probe.readiness import INSTALL, READY
+from orchestrator.probe.readiness import INSTALL, NEEDS_NVIDIA, READY
 from orchestrator.store import Run
 
 ASKED_OF_A_KIND = 3  # so that one sick node does not decide for all
@@ -43,6 +43,8 @@ def engine_for(run: Run, launcher: Launcher) -> Engine:
 def _plain_obstacle(inventory: Inventory) -> str | None:
     if not all(kind.gpus for kind in inventory.kinds):
         return "some nodes have no GPUs. Choose the others with --nodes"
+    if any(kind.gpu and kind.gpu.amd for kind in inventory.kinds):
+        return NEEDS_NVIDIA
     if nodes_python(inventory) == sys.executable and not find_spec("nccl"):
         return f"the NCCL binding is missing. {INSTALL}"
     return None

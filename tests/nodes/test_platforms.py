@@ -28,7 +28,7 @@ CLUSTERS = {
     "tray": {"gpu": "GB200", "fabric": {"nvlink_domains": [{"name": "r1", "hosts": "n[1-4]"}]}},
     "roce": {"fabric": {"kind": "roce"}},
     "efa": {"nics": EFA, "nic_gbps": 200, "fabric": {"kind": "efa"}},
-    "amd": {"gpu": None, "nics": AMD_NICS},
+    "amd": {"gpu": "MI300X", "nics": AMD_NICS},
 }
 
 
@@ -260,7 +260,9 @@ def test_roce_ports_that_differ_where_it_matters_are_named(told, check):
 def test_amd_gpus_are_numbered_as_hip_numbers_them(told, good, check):
     assert "FEED" not in good["amd"]["amd"]
     assert places(check("amd", told(platforms.amd(ecc=(0, 0, 0, 5))))) == [("n3", "gpu-ecc", None, 2)]
-    assert places(check("amd", told(platforms.amd(cut_off=1)))) == [("n3", "slow-nvlink", None, 1)]
+    cut = told(platforms.amd(cut_off=1))
+    assert places(check("amd", cut)) == [("n3", "slow-nvlink", None, 1)]
+    assert len(check("amd", rest=cut, hardware={"MI300X": {"nvlinks": 3}}).findings) == len(HOSTS)
 
 
 def test_rocm_smi_tells_the_same_and_a_broken_tool_blames_no_gpu(told, good, check):

@@ -5,6 +5,7 @@ import subprocess
 import pytest
 
 from orchestrator.config.fabric import Fabric
+from orchestrator.config.inventory import Inventory
 from orchestrator.engines.choice import best_engine, likely_engine
 from orchestrator.errors import Stopped
 from orchestrator.launchers import launcher_for
@@ -150,5 +151,10 @@ def test_the_best_engine_is_the_one_that_the_nodes_can_run(monkeypatch, capsys):
     assert likely_engine(without_a_gpu) == "probe-gpu"
     assert best_engine(launcher_for(without_a_gpu)) == "probe-host"
     assert "no CUDA-capable device" in capsys.readouterr().err
+    on_amd = Inventory.model_validate(
+        {"launcher": "local", "nodes": {"hosts": "a", "gpu": "MI300X", "gpus": 8}}
+    )
+    assert best_engine(launcher_for(on_amd)) == "probe-host"
+    assert "needs NVIDIA GPUs" in capsys.readouterr().err
     assert likely_engine(inventory(engine=None, gpus=0)) == "probe-host"
     assert best_engine(launcher_for(local_inventory(None, gpus=8, nccl_tests="/opt/tests"))) == "nccl-tests"

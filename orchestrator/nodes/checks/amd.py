@@ -5,19 +5,21 @@ from orchestrator.nodes.facts import Node
 
 
 def xgmi(subject: Subject) -> list[Note]:
-    """The links that the driver found when it loaded. Boards differ, so like nodes say how many are due."""
-    own, usual = _links(subject.node), subject.peers.usual(_links)
-    if not subject.cards or not any(like.value for like in usual.values()):
+    """The links that the driver found when it loaded. Like nodes, or a whole mesh, say how many are due."""
+    own, usual, model = _links(subject.node), subject.peers.usual(_links), subject.kind.gpu
+    whole = model and model.mesh and len(own) == model.nvlinks + 1 and not subject.node.virtual
+    due = {gpu: len(own) - 1 if whole else usual[gpu].value for gpu in own}
+    if not subject.cards or not any(due.values()):
         return []
-    short = {gpu: count for gpu, count in own.items() if count < usual[gpu].value}
+    short = {gpu: count for gpu, count in own.items() if count < due[gpu]}
     if not short:
-        return [ok(" or ".join(map(str, sorted(set(own.values())))) + " links on each GPU")] if own else []
+        return [ok(" or ".join(map(str, sorted(set(own.values())))) + " links on each GPU")]
     if len(own) < subject.kind.gpus:
         return []  # every GPU has lost its link to the missing one, which another check names
     # A link has two ends, so a GPU that is cut off takes one link from each of the others.
     fewest = min(short.values())
     worst = [gpu for gpu, count in short.items() if count == fewest]
-    text = f"GPU {', '.join(map(str, worst))}: {fewest} xGMI links, and {usual[worst[0]].value} on like nodes"
+    text = f"GPU {', '.join(map(str, worst))}: {fewest} of {due[worst[0]]} xGMI links"
     action = "Compare `amd-smi xgmi` with a healthy node's, and cut the node's power"
     return [fault("slow-nvlink", text, action, gpu=worst[0] if len(worst) == 1 else None)]
 
