@@ -20,7 +20,7 @@ from orchestrator.probe.layout import WORD, Layout
 KEPT_WEIGHT, NVLINK_WEIGHT = 32, 16
 NcclError = nccl.NCCLError
 _ONCE = re.compile(
-    r"set by environment|NET/\w+ ?: (?:Using|Made virtual|No device)|Using network|NCCL version"
+    r"set by environment|NCCL_\w+ set to|NET/\w+ ?: (?:Using|Made virtual|No device)|Using network|NCCL version"
     r"|GPU Direct RDMA|Failed to open libibverbs|NET/OFI (?:Selected|Using|Initializing|NIC group)|MNNVL busId"
     r"|Loaded \w+ plugin|Could not find:"
 )
