@@ -1,5 +1,6 @@
 """All that some trials show: the facts in their logs, the suspects for each symptom, and what is proved."""
 
+import math
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from typing import Literal
 from orchestrator.analysis.measurements import Origin
 from orchestrator.diagnosis.baseline import Baselines
 from orchestrator.diagnosis.blame import HUNT, Blame, hosts_in, outsiders, owner, standard_for
+from orchestrator.diagnosis.collisions import HALF
 from orchestrator.diagnosis.contrasts import Contrast, Contrasts, routing_cause
 from orchestrator.diagnosis.coverage import Coverage
 from orchestrator.diagnosis.evidence import CLEARLY_FASTER, Evidence
@@ -142,6 +144,18 @@ class Diagnosis:
     def coverage(self) -> Coverage:
         return Coverage(self.speed)
 
+    @cached_property
+    def spreads(self) -> bool:
+        """A ring that crowds its leaves kept its pace. Until then, adaptive routing may be absent."""
+        fast = (item for item in self.speed if item.observation.is_large and item.level > -CLEARLY_FASTER)
+        return any(part.kind == "spreading" for item in fast for part in item.components)
+
+    def may_have_met_other_jobs(self, case: Case) -> bool:
+        """Without adaptive routing, a large ring on a busy fabric often runs at a half, and now and then in full."""
+        halved = all(item.level + item.baseline.slow_round < math.log(HALF) for item in case.suspect.bad)
+        busy = self.origin.hunt and bool(self.topology.switches) and self.inference["slow"].is_busy
+        return case.component.kind == "scale" and halved and busy and not self.spreads
+
     def _unspoiled(self, evidence: Sequence[Evidence]) -> list[Evidence]:
         return [
             item
@@ -164,7 +178,7 @@ class Diagnosis:
         case = Case(symptom, suspect, "proved" if blame.is_proved(suspect) else "unproved")
         if symptom in ("slow", "below"):
             case.gdr, case.routing = self.contrasts.gdr(suspect), self.contrasts.routing(suspect)
-            if case.routing:
+            if case.routing and not self.may_have_met_other_jobs(case):
                 case.routing_cause = routing_cause(suspect, case.routing, self._carries_several(suspect))
         if kind in ("cluster", "node") and case.is_acs and not suspect.rivals:
             case.standing = "proved"  # no slow round makes GDR off the faster
@@ -196,16 +210,8 @@ class Diagnosis:
         leaf = suspect.component.switch or ""
         if self.topology.ecmp or self.exchanges.are_balanced(leaf, adaptive=False):
             return True
-        # Adaptive routing may be absent, whatever the design says.
-        spreads = any(
-            not item.bad
-            and item.level > -CLEARLY_FASTER
-            and "spreading" in (part.kind for part in item.components)
-            for item in self.speed
-            if item.observation.is_large
-        )
         adaptive = sum(item.observation.is_adaptive for item in suspect.bad) >= self.standard.proofs
-        return adaptive and (spreads or self.exchanges.are_balanced(leaf, adaptive=True))
+        return adaptive and (self.spreads or self.exchanges.are_balanced(leaf, adaptive=True))
 
     def _carries_several(self, suspect: Suspect) -> bool:
         bests = [self.exchanges.best(leaf) for leaf in suspect.first.flows if leaf in self.topology.switches]

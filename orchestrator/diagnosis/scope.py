@@ -10,6 +10,7 @@ from orchestrator.diagnosis.evidence import OWN_COLLISIONS
 from orchestrator.diagnosis.inference import PATH_LOSS
 from orchestrator.diagnosis.observations import grouped
 from orchestrator.model import Verdict
+from orchestrator.topology import Topology
 from orchestrator.wording import counted, figure, hostlist
 
 ABOVE = 1.15  # of the most that the hardware should give
@@ -64,6 +65,11 @@ def _uplinks_were_sampled(diagnosis: Diagnosis) -> bool:
     return too_few or sum(item.collided for item in across) > OWN_COLLISIONS * len(across)
 
 
+def _cannot_collide(topology: Topology) -> bool:
+    two_leaves = max(map(len, topology.leaves_on.values())) == 2
+    return two_leaves and all((leaf.uplinks or leaf.size) >= leaf.size for leaf in topology.switches.values())
+
+
 def _notes(diagnosis: Diagnosis, quick: bool) -> Iterator[str]:
     measured = [seen for seen in diagnosis.observations if seen.rate]
     origin = diagnosis.origin
@@ -88,6 +94,8 @@ def _notes(diagnosis: Diagnosis, quick: bool) -> Iterator[str]:
         yield from (f"In `fabric.ibnetdiscover`, {gap}." for gap in diagnosis.topology.wiring.gaps)
         if not quick and diagnosis.exchanges.of and _uplinks_were_sampled(diagnosis):
             yield "The flows collided, or did not take every uplink, so a bad uplink can hide."
+        if not quick and diagnosis.topology.adaptive and _cannot_collide(diagnosis.topology):
+            yield "Between two leaves, static routes may never collide, so absent adaptive routing can hide."
         if not quick and diagnosis.topology.levels and not origin.traffic.links:
             yield "Links above the spines were only sampled. It takes `fabric.routes` to test each."
         for kind in dict.fromkeys(diagnosis.topology.kinds.values()):

@@ -19,6 +19,7 @@ NEARLY_ALL = 0.97  # of the usable nodes, in at least one ring
 LOAD = 0.75  # of a leaf's uplinks, which leaves room for other jobs
 MOST_ATTEMPTS = 6  # rounds of rings that settle nothing
 MOST_TWINS = 6  # rounds of the slow ring on static routes
+SMALL_ROW = 8  # nodes of each of three leaves, among which static routes are all but sure to collide
 MOST_DRAWS = 20
 NARROW = 1 / 16  # of the size at which a fault starts
 
@@ -184,13 +185,28 @@ class _Rings:
         slow = [item.observation for case in cases for item in case.suspect.bad if item.round == last]
         if any(case.standing == "proved" for case in cases):
             twins = [seen for seen in self._past if seen.trial.settings.adaptive_routing is False]
-            if topology.adaptive and len({seen.round for seen in twins}) < MOST_TWINS:
+            small = [seen for seen in self._past if len(seen.hosts) < len(slow[0].hosts) / 2]
+            if twins and len(small) < PAIRINGS and any(map(agenda.diagnosis.may_have_met_other_jobs, cases)):
+                self._book_small(slow[0].rail)
+            more_twins = topology.adaptive and len({seen.round for seen in twins}) < MOST_TWINS
+            if more_twins and not self._booking.ring_planes:
                 self._repeat(slow, static=True)
         elif any(case in agenda.open_cases for case in cases):
             if any({part.kind for part in case.contenders} >= {"scale", "spreading"} for case in cases):
                 self._book_grouped({seen.rail: ports for seen in slow if (ports := self._free(seen.rail))})
             else:
                 self._repeat(slow)
+
+    def _book_small(self, rail: Rail) -> None:
+        """Below the size at which a fault starts, it shows whether adaptive routing is in effect at all."""
+        ports = self._free(rail)
+        rows = list(self._by_leaf(ports).values())[:LEAST_NODES]
+        few = [port for row in rows for port in row[: max(2, min(SMALL_ROW, len(ports) // 8))]]
+        if LEAST_NODES < len(few) < len(ports) / 2:
+            self._add(
+                self._colliding(few, Counter(self._topology.leaves_on[rail])),
+                "a few nodes, leaves interleaved",
+            )
 
     def _repeat(self, rings: Sequence[Observation], static: bool = False) -> None:
         """Together again, since they may have been each other's load."""

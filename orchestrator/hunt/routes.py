@@ -25,7 +25,15 @@ def book_suspects(booking: Booking, agenda: Agenda) -> None:
             if booking.gives_a_turn(latest, latest.contested or case.standing == "contested"):
                 _probe(routes, case, booking, agenda)
         elif kind == "uplinks":
-            book_load(case.component.switch or "", booking, agenda)
+            # Its partners must be shown good with each other. Among few leaves, that takes a round of its own.
+            partners = (
+                agenda.diagnosis.blame[case.symptom].unvouched(case.suspect, latest) if case.is_sure else []
+            )
+            for part in (
+                *(part for part in partners if part.kind == "uplinks" and booking.number % 2),
+                case.component,
+            ):
+                book_load(part.switch or "", booking, agenda)
 
 
 def _routes(one: Port, other: Port, agenda: Agenda) -> list[Component]:
