@@ -15,7 +15,7 @@ from orchestrator.diagnosis.blame import HUNT, Blame, hosts_in, outsiders, owner
 from orchestrator.diagnosis.collisions import HALF
 from orchestrator.diagnosis.contrasts import Contrast, Contrasts, routing_cause
 from orchestrator.diagnosis.coverage import Coverage
-from orchestrator.diagnosis.evidence import CLEARLY_FASTER, Evidence
+from orchestrator.diagnosis.evidence import Evidence
 from orchestrator.diagnosis.facts import Facts
 from orchestrator.diagnosis.hidden_switch import behind_a_spine, behind_a_switch
 from orchestrator.diagnosis.inference import LINKS, Inference, Suspect, could_cause
@@ -146,15 +146,21 @@ class Diagnosis:
 
     @cached_property
     def spreads(self) -> bool:
-        """A ring that crowds its leaves kept its pace. Until then, adaptive routing may be absent."""
-        fast = (item for item in self.speed if item.observation.is_large and item.level > -CLEARLY_FASTER)
+        """A ring that crowds its leaves beat any collision. Until then, adaptive routing may be absent."""
+        fast = (item for item in self.speed if item.observation.is_large and not _is_halved(item))
         return any(part.kind == "spreading" for item in fast for part in item.components)
 
     def may_have_met_other_jobs(self, case: Case) -> bool:
         """Without adaptive routing, a large ring on a busy fabric often runs at a half, and now and then in full."""
-        halved = all(item.level + item.baseline.slow_round < math.log(HALF) for item in case.suspect.bad)
-        busy = self.origin.hunt and bool(self.topology.switches) and self.inference["slow"].is_busy
-        return case.component.kind == "scale" and halved and busy and not self.spreads
+        halved = all(map(_is_halved, case.suspect.bad))
+        busy = self.origin.hunt and self.topology.adaptive and self.inference["slow"].is_busy
+        return (
+            case.component.kind == "scale"
+            and halved
+            and busy
+            and bool(self.topology.switches)
+            and not self.spreads
+        )
 
     def _unspoiled(self, evidence: Sequence[Evidence]) -> list[Evidence]:
         return [
@@ -304,6 +310,10 @@ class Diagnosis:
                 return tuple(dict.fromkeys(port.host for port in on_switch.ports))
             return tuple(dict.fromkeys(host for seen in trials for host in seen.hosts))
         return hosts_in(case.contenders)
+
+
+def _is_halved(item: Evidence) -> bool:
+    return item.level + item.baseline.slow_round < math.log(HALF)
 
 
 def _on_shared_links(case: Case, topology: Topology) -> bool:

@@ -13,6 +13,7 @@ from orchestrator.model import Verdict
 from orchestrator.topology import Topology
 from orchestrator.wording import counted, figure, hostlist
 
+HASH_MARGIN = 0.85  # under ECMP, a bad uplink may draw less than its share of the load
 ABOVE = 1.15  # of the most that the hardware should give
 
 
@@ -46,7 +47,7 @@ def _load_on_an_uplink(diagnosis: Diagnosis) -> float:
         max(len(each.pairs) for each in own) / (own[0].switch.uplinks or own[0].switch.size)
         for own in diagnosis.exchanges.of.values()
     )
-    return min(1, *loads)
+    return HASH_MARGIN * min(1, *loads)
 
 
 def _uplinks_were_sampled(diagnosis: Diagnosis) -> bool:

@@ -119,7 +119,7 @@ class _Rings:
             ports = max(map(free.__getitem__, rails), key=len)
             self._add(list(chain.from_iterable(self._by_leaf(ports).values())), "all nodes, leaf by leaf")
 
-    def _book_interleaved(self, free: dict[Rail, list[Port]]) -> None:
+    def _book_interleaved(self, free: dict[Rail, list[Port]], which: str = "all nodes") -> None:
         """Only a ring that keeps changing leaves needs adaptive routing to keep its pace."""
         topology = self._topology
         self._book_grouped({rail: ports for rail, ports in free.items() if len(topology.leaves_on[rail]) < 2})
@@ -140,7 +140,7 @@ class _Rings:
             pods = grouped(free[rail], lambda port: tuple(self._groups_of(topology.leaf_of.get(port, ""))))
             roomy = all(len(self._by_leaf(ports)) > 1 for ports in pods.values())
             parts = [self._colliding(ports, rings_on) for ports in (pods.values() if roomy else [free[rail]])]
-            self._add(list(chain.from_iterable(parts)), "all nodes, leaves interleaved")
+            self._add(list(chain.from_iterable(parts)), f"{which}, leaves interleaved")
 
     def _colliding(self, ports: Sequence[Port], rings_on: Counter[str]) -> list[Port]:
         """With tables, an order is drawn until its static flows are known to collide."""
@@ -181,15 +181,18 @@ class _Rings:
     def _explain(self, cases: Sequence[Case]) -> None:
         """Leaf by leaf tells size from collisions. Then the slow rings run until it is sure, and on static routes."""
         topology, agenda = self._topology, self._agenda
-        last = max(item.round for case in cases for item in case.suspect.bad)
-        slow = [item.observation for case in cases for item in case.suspect.bad if item.round == last]
-        if any(case.standing == "proved" for case in cases):
+        rings = [item.observation for case in cases for item in case.suspect.bad]
+        largest = max(len(seen.hosts) for seen in rings)
+        rings = [seen for seen in rings if len(seen.hosts) > largest / 2]
+        last = max(seen.round for seen in rings)
+        slow = [seen for seen in rings if seen.round == last]
+        if any(
+            case.standing == "proved" and agenda.diagnosis.may_have_met_other_jobs(case) for case in cases
+        ):
+            self._tell_from_other_jobs(slow[0].rail)
+        elif any(case.standing == "proved" for case in cases):
             twins = [seen for seen in self._past if seen.trial.settings.adaptive_routing is False]
-            small = [seen for seen in self._past if len(seen.hosts) < len(slow[0].hosts) / 2]
-            if twins and len(small) < PAIRINGS and any(map(agenda.diagnosis.may_have_met_other_jobs, cases)):
-                self._book_small(slow[0].rail)
-            more_twins = topology.adaptive and len({seen.round for seen in twins}) < MOST_TWINS
-            if more_twins and not self._booking.ring_planes:
+            if topology.adaptive and len({seen.round for seen in twins}) < MOST_TWINS:
                 self._repeat(slow, static=True)
         elif any(case in agenda.open_cases for case in cases):
             if any({part.kind for part in case.contenders} >= {"scale", "spreading"} for case in cases):
@@ -197,16 +200,20 @@ class _Rings:
             else:
                 self._repeat(slow)
 
-    def _book_small(self, rail: Rail) -> None:
-        """Below the size at which a fault starts, it shows whether adaptive routing is in effect at all."""
-        ports = self._free(rail)
+    def _tell_from_other_jobs(self, rail: Rail) -> None:
+        """Small rings show whether adaptive routing is in effect. If not, a large one runs until it is spared."""
+        ports, plane_of = self._free(rail), self._topology.plane_of
         rows = list(self._by_leaf(ports).values())[:LEAST_NODES]
-        few = [port for row in rows for port in row[: max(2, min(SMALL_ROW, len(ports) // 8))]]
-        if LEAST_NODES < len(few) < len(ports) / 2:
-            self._add(
-                self._colliding(few, Counter(self._topology.leaves_on[rail])),
-                "a few nodes, leaves interleaved",
+        few = {port.host for row in rows for port in row[: max(2, min(SMALL_ROW, len(ports) // 8))]}
+        tries = {seen.round for seen in self._past if len(seen.hosts) < len(ports) / 2}
+        if len(tries) < 2 and LEAST_NODES < len(few) < len(ports) / 2:
+            rails = (other for other in self._members if plane_of[other] == plane_of[rail])
+            small = {other: [port for port in self._free(other) if port.host in few] for other in rails}
+            self._book_interleaved(
+                {other: own for other, own in small.items() if len(own) > LEAST_NODES}, "a few nodes"
             )
+        elif ports and len({seen.round for seen in self._past}) < 2 * MOST_ATTEMPTS:
+            self._book_grouped({rail: ports})
 
     def _repeat(self, rings: Sequence[Observation], static: bool = False) -> None:
         """Together again, since they may have been each other's load."""
