@@ -271,7 +271,7 @@ DIAGNOSED = {
     "slow-nvlink": Cause(
         "host",
         "is slow inside the node",
-        "Compare `nvidia-smi nvlink -s` and the PCIe link widths with a healthy node's. "
+        "Compare `nvidia-smi nvlink -s` (on AMD, `amd-smi xgmi`) and the PCIe link widths with a healthy node's. "
         "Reset the GPU; if that fails, reseat or replace it.",
     ),
     "slow-nvswitch": Cause(

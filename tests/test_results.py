@@ -157,3 +157,8 @@ def test_an_nvlink_trial_on_the_nics_names_only_a_host_that_says_it_is_not_ready
     said = f"MNNVL busId 0x801000 fabric UUID 1f.2e cliqueId 0x7ffe state {state} healthMask 0xaa"
     flaw = judge(log(said=said), nvlink=True, mnnvl=True).flaw
     assert (flaw.cause, flaw.hosts) == ("nvlink-unused", hosts)
+
+
+def test_a_device_list_that_nccl_cut_short_shows_no_nic_down(judge):
+    devices = " ".join(f"[{index}]roceP{index}p3s0f1_dma:1:0:2/RoCE" for index in range(40))
+    assert judge(log(said=f"NET/IB : Using {devices}"[:1000]), gdr=True).status == "ok"

@@ -69,6 +69,10 @@ class Expected:
     def floor(self) -> float | None:
         return self.low and self.low * (1 - TOLERANCE)
 
+    @property
+    def by_gpu_links(self) -> bool:
+        return self.bottleneck in ("NVLink", "xGMI")
+
     def __str__(self) -> str:
         if self.high is None:
             return "no figure"

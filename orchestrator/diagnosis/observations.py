@@ -174,7 +174,7 @@ def _peers_of_a_curve(measurement: Measurement) -> Hashable:
     elif measurement.cell.collective == UNKNOWN:
         return None
     expected = measurement.expected
-    gpus = None if expected.low and expected.bottleneck == "NVLink" else measurement.gpus
+    gpus = None if expected.low and expected.by_gpu_links else measurement.gpus
     size = curve.points[-1].size if origin.engine == "nccl-tests" else None  # a probe ends a slow sweep early
     return measurement.cell, gpus, measurement.load, size, measurement.result.log.runs[0].nccl_version
 

@@ -100,6 +100,9 @@ def _evidence(seen: Observation, baseline: Baseline, baselines: Baselines) -> Ev
         item.components = tuple(part for part in seen.components if part not in item.touched)
     if len(trial.gpus) > 1 and not trial.settings.loopback:
         item.touched = (*gpus_of(trial), *(Component("board", host) for host in seen.hosts))
+    if trial.settings.nvlink is not False and (item.touched or trial.settings.mnnvl) and not seen.samples:
+        domains = dict.fromkeys(filter(None, map(seen.topology.domain_of.get, seen.hosts)))
+        item.touched += tuple(Component("domain", detail=(domain,)) for domain in domains)
     # An adaptive ring has no path of its own.
     if len(seen.hosts) != 1 and not (seen.is_sampled_ring and seen.is_adaptive):
         item.components += (Component("path", detail=(seen.place, _family(item))),)
@@ -112,7 +115,8 @@ def _fills_its_links(seen: Observation) -> bool:
     cell = seen.cell
     plain = "off" not in (cell.gdr, cell.nvlink) and not (cell.proto or cell.channels or cell.env)
     both_ways = cell.collective not in ONE_WAY
-    return plain and both_ways and measurement.is_ring and measurement.load.share == 1
+    all_nics = not (cell.mnnvl and seen.nics)  # across domains, NCCL sends through only some
+    return plain and both_ways and all_nics and measurement.is_ring and measurement.load.share == 1
 
 
 def _family(item: Evidence) -> Hashable:

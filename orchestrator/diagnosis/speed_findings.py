@@ -102,7 +102,7 @@ def _cause_by_contrast(case: Case, diagnosis: Diagnosis) -> str | None:
 
 
 def _inside_cause(seen: Observation) -> str:
-    return "slow-nvlink" if seen.samples or seen.measurement.expected.bottleneck == "NVLink" else "slow-node"
+    return "slow-nvlink" if seen.samples or seen.measurement.expected.by_gpu_links else "slow-node"
 
 
 def _with_gdr_off(finding: Finding, case: Case) -> Finding:

@@ -31,6 +31,7 @@ INFO = re.compile(
     r"|(?P<trouble>Detected mixed local Net|.{0,12}async\w* .{0,20}event))",
     re.ASCII,
 )
+_CUT_AT = 1000  # NCCL ends a line at 1,024 characters
 _DEVICE = re.compile(r"\[(\d+)\](?:=\{([^}]*)\}|([\w.+-]+):)")
 _MERGED_PORT = re.compile(r"\] ?([\w.-]+):")
 
@@ -67,7 +68,8 @@ class Host:
             devices = _devices(found["nics"])
             self.devices.setdefault(pid, {}).update(devices)
             self.last_route = None
-            transport.nics = list(dict.fromkeys(chain(transport.nics, *devices.values())))
+            if len(text) < _CUT_AT or "OOB" in text:  # or the NICs beyond the cut would seem to be down
+                transport.nics = list(dict.fromkeys(chain(transport.nics, *devices.values())))
         elif fact == "merged":
             self.devices.setdefault(pid, {})[found["merged_index"]] = _nics_in(found["merged_name"])
             self.last_route = None

@@ -143,6 +143,7 @@ def gdr_contrast(report: Report) -> Iterator[Chart]:
     of_gdr = contrasts[contrasts["switch"] == "gdr"]
     for _, like in islice(of_gdr.groupby(list(PLATFORM), sort=False), MOST_CHARTS):
         first = like[like["collective"] == like["collective"].iloc[0]]
+        first = first[first["mnnvl"] == first["mnnvl"].min()]  # the NICs alone, where they were measured
         yield _gdr_chart(first.drop_duplicates("nodes").sort_values("nodes"))
 
 

@@ -22,6 +22,7 @@ _END_COLUMNS = ("name", "port", "guid", "lid")
 COLUMNS = (
     "item", "cause", "host", "nic", "gpu", *(f"{side}_{name}" for side in "ab" for name in _END_COLUMNS),
     "measured_gbs", "expected_gbs", "summary", "counters", "action", "confirm", "disable", "enable", "rerun", "source",
+    "domain",
 )  # fmt: skip
 _STALE = (
     "Confirm it first; these only read. The forwarding tables may have changed since they were saved, so a "
@@ -180,7 +181,7 @@ def _as_csv(report: Report, items: list[Item]) -> str:
             number, finding.cause, finding.host, finding.nic, finding.gpu, *a.cells(), *b.cells(),
             *(rate and float(f"{rate:.4g}") for rate in _rates(finding)), finding.summary, "; ".join(finding.counters),
             finding.action, "; ".join(item.confirm), item.disable, item.enable, item.rerun,
-            first.origin.source if first else " ".join(report.sources),
+            first.origin.source if first else " ".join(report.sources), finding.domain,
         )  # fmt: skip
         writer.writerow(safe_cell(_one_line(cell)) if isinstance(cell, str) else cell for cell in row)
     return text.getvalue()

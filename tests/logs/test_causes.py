@@ -100,6 +100,7 @@ def test_every_cause_has_a_fix_and_a_place_in_the_manual():
         ("gpu-arch", "cudaArch 1200 ncclMaxSharedMem 82240 exceeds device/fn maxSharedMem 79856"),
         ("out-of-memory", "Cuda failure 2 'out of memory'"),
         ("out-of-memory", "Failed to CUDA calloc 10485760 bytes"),
+        ("bad-setting", "NCCL/NET (shim) mismatch enforced: NCCL_PROTO=LL (expected Simple)"),
         ("imex-unavailable", "MNNVL (cliqueSize 72) is available but not supported on this system."),
         ("peer-access", "hipIpcGetMemHandle failed : invalid argument"),
         ("peer-access", "failed to peer with device 3(=4000): 217 peer access is not supported"),

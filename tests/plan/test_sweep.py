@@ -158,7 +158,7 @@ def test_a_suite_with_nothing_to_run_says_why():
         Sweep(inventory(2), suite(nodes=4), "nccl-tests")
 
 
-@pytest.mark.parametrize("name", ["smoke", "standard", "intra-node", "tuning", "acceptance"])
+@pytest.mark.parametrize("name", ["smoke", "standard", "intra-node", "tuning", "roce", "acceptance"])
 def test_built_in_suites_book_no_gpu_twice_and_mix_no_kinds_on_any_sample(name):
     for path in (ROOT / "inventories").glob("*.yaml"):
         cluster = load_inventory(path)
