@@ -325,6 +325,9 @@ def _unproven_network(trial: Trial, transports: Sequence[Transport]) -> str | No
         return "the log shows no network transport"
     if ("NCCL_COLLNET_ENABLE", "1") in trial.settings.env and without_sharp(transports):
         return NO_SHARP
+    staged = {nic for each in transports for nic in each.nics_used if nic not in each.nics_with_gdr}
+    if trial.settings.gdr and staged:
+        return f"NCCL used no GDR on {', '.join(sorted(staged))}, most likely too far from its GPU"
     if not trial.settings.nics or any("Socket" in each.networks for each in transports):
         return None
     if any(each.libfabric for each in transports):

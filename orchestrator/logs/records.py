@@ -126,6 +126,7 @@ class Transport:
     gdr_mixed: bool = False  # some channels with and some without, as when only receiving uses it
     nics: list[str] = field(default_factory=list)  # those NCCL found usable
     nics_used: list[str] = field(default_factory=list)  # those that carry a channel
+    nics_with_gdr: list[str] = field(default_factory=list)  # those of them on which some channel has it
     settings: dict[str, str] = field(default_factory=dict)
     gdr_too_far: bool = False  # GDR works, but NCCL found some NIC too far from some GPU for it
     clique_ranks: int = 0  # the ranks that its GPUs reach over NVLink, where that spans nodes

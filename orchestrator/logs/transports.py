@@ -90,6 +90,7 @@ class Host:
         _add_gdr(transport, gdr is not None)
         if pid in self.devices and (device := self.devices[pid].get(index)):
             transport.nics_used += [nic for nic in device if nic not in transport.nics_used]
+            transport.nics_with_gdr += [nic for nic in device if gdr and nic not in transport.nics_with_gdr]
         return "socket" if name == "Socket" else "rdma"
 
     def line(self, *facts: str) -> Line:
@@ -137,6 +138,7 @@ def merge(into: Transport, other: Transport) -> None:
     into.networks |= other.networks
     into.nics = list(dict.fromkeys(into.nics + other.nics))
     into.nics_used = list(dict.fromkeys(into.nics_used + other.nics_used))
+    into.nics_with_gdr = list(dict.fromkeys(into.nics_with_gdr + other.nics_with_gdr))
     into.settings |= other.settings
 
 

@@ -107,6 +107,7 @@ def test_nccl_may_decide_against_gdr_for_one_rail():
     assert ring(far, (1, 2), gdr=True, nics=("mlx5_0",)).status == "ok"
     flaw = ring(far, (1, 2), [4], gdr=True, nics=("mlx5_1",)).flaw
     assert flaw.cause == "gdr-unavailable" and "too far" in flaw.text
+    assert "no GDR on mlx5_1," in ring(far, (1, 2), range(8), gdr=True).unverified
 
 
 @pytest.mark.parametrize(
