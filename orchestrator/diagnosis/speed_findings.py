@@ -188,6 +188,15 @@ def _shortfall(case: Case, diagnosis: Diagnosis) -> str:
 
 def _everywhere(case: Case, diagnosis: Diagnosis) -> Finding:
     first, hosts = case.suspect.first, diagnosis.hosts_of(case)
+    domains = set(map(diagnosis.topology.domain_of.get, hosts))
+    if (
+        not first.nics
+        and len(domains) == 1
+        and first.trial.settings.nvlink is not False
+        and (domain := domains.pop())
+    ):
+        finding = _finding("slow-nvswitch", f"The nodes of the NVLink domain {domain} give", case, diagnosis)
+        return replace(finding, domain=domain)
     if not first.nics:
         finding = _finding(_inside_cause(first), f"All {len(hosts):,} nodes give", case, diagnosis)
         return replace(

@@ -8,6 +8,7 @@ from orchestrator.config.inventory import Kind
 from orchestrator.diagnosis import Case, Diagnosis, Observation
 from orchestrator.diagnosis.blame import HUNT
 from orchestrator.diagnosis.evidence import Evidence
+from orchestrator.plan.plugins import is_enforced
 from orchestrator.topology import Component, Port, Rail
 from orchestrator.topology.components import OF_TABLES
 
@@ -116,7 +117,12 @@ class Agenda:
         inventory = self.diagnosis.origin.inventory
         if self.topology.host_memory or not (rail.nic and inventory and inventory.gdr_expected):
             return None
-        return rail not in self._without_gdr
+        return rail not in self._without_gdr or (False if self.may_turn_gdr_off else None)
+
+    @cached_property
+    def may_turn_gdr_off(self) -> bool:
+        inventory = self.diagnosis.origin.inventory
+        return not (inventory and is_enforced("NCCL_NET_GDR_LEVEL", inventory))
 
     @cached_property
     def _without_gdr(self) -> set[Rail]:

@@ -172,7 +172,7 @@ def _book_contrasts(booking: Booking, agenda: Agenda) -> None:
 
 
 def _book_without_gdr(port: Port | None, booking: Booking, agenda: Agenda) -> None:
-    if port and booking.is_free(port):
+    if port and booking.is_free(port) and agenda.may_turn_gdr_off:
         end = agenda.topology.ends_of(port)[0]
         known_good = find_partner(end, booking, agenda.known_good.__contains__)
         if partner := known_good or find_partner(end, booking, agenda.is_usable):

@@ -113,3 +113,10 @@ def test_trials_that_never_ran_at_once_do_not_excuse_each_other_or_load_a_leaf()
     verdict = rehearse(cluster(**ROCE, faults=[fault]), measure=one_at_a_time).verdict
     assert verdict.smallest_loss.get("uplinks", 1) > 0.8
     assert any("did not all run at once" in note for note in verdict.advice)
+
+
+def test_gdr_is_never_turned_off_where_the_plugin_would_end_the_job():
+    fault = {"cause": "slow-link", "host": host(3), "nic": "mlx5_1"}
+    hunted = rehearse(cluster(env={"NCCL_FASTRAK_NUM_FLOWS": "2"}, faults=[fault]))
+    assert hunted.named == {place(fault)}
+    assert all(trial.settings.gdr is not False for round_ in hunted.rounds for trial in round_.trials)
