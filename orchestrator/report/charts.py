@@ -27,7 +27,7 @@ from orchestrator.report.summary import describe, unusual
 from orchestrator.wording import counted, figure
 
 MOST_CHARTS = 6  # of each sort; the tables have every figure
-DASHES = {"NVLink": (6, 2), "NICs": (6, 2, 1, 2), "PCIe x16": (1, 2)}
+DASHES = {"NVLink": (6, 2), "xGMI": (6, 2), "NICs": (6, 2, 1, 2), "PCIe x16": (1, 2)}
 UNIT = "bus bandwidth (GB/s)"
 
 T = TypeVar("T")
