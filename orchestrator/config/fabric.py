@@ -75,6 +75,11 @@ class Fabric(Section):
     adapters: File | None = None
     """A port's GUID, its host and its NIC on each line, for adapters that `ibnetdiscover` does not name."""
 
+    @property
+    def ecmp(self) -> bool:
+        """Every connection draws a path of its own."""
+        return self.kind != "infiniband"
+
     @cached_property
     def domain_of(self) -> dict[str, str]:
         return {host: domain.name for domain in self.nvlink_domains for host in domain.hosts}

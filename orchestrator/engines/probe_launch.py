@@ -64,7 +64,7 @@ def launch(
         "ranks": len(hosts) * per_host,
         "ranks_per_host": per_host,
         "nics": shape.nics,
-        "new_paths": inventory.fabric.kind != "infiniband",
+        "new_paths": inventory.fabric.ecmp,
     }
     # -P: or files in the working directory would be imported in place of ours.
     argv = (nodes_python(inventory), "-P", "-m", "orchestrator.probe", json.dumps(common | settings))

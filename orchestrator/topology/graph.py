@@ -55,7 +55,7 @@ class Topology:
         self.may_spread = host_memory and bool(
             self._fabric.adaptive_routing
         )  # it cannot ask for static routes
-        self.ecmp = self._fabric.kind != "infiniband"  # every connection draws a path of its own
+        self.ecmp = self._fabric.ecmp
         # A flow that is sprayed over many queue pairs loads every uplink.
         self.sprays = self._fabric.kind == "roce" and not (
             host_memory or (inventory and inventory.sockets_on_purpose)

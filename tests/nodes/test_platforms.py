@@ -128,6 +128,9 @@ def test_every_port_is_kept_and_its_gpu_is_stated_where_order_does_not_tell(rows
 def test_data_direct_places_a_nic_by_its_other_function_and_says_when_it_cannot(told, discovered):
     sections = told(platforms.data_direct())
     assert "0" * 30 not in sections["vpd"]
+    (group,) = judge(inventory("n1", gpu="GB200", nics=[]), {"n1": sections})
+    levels = {note.check: note.level for note in group.notes}
+    assert (levels["GPU to NIC"], levels["ACS"]) == ("ok", "not-checked")
     assert discovered({"n1": sections})[0].kinds[0].nics == ("mlx5_3", "mlx5_2", "mlx5_1", "mlx5_0")
     cluster, text = discovered({"n1": told(platforms.data_direct(as_root=False))})
     assert len(cluster.kinds[0].nics) == 4

@@ -139,6 +139,8 @@ def acs(subject: Subject) -> list[Note]:
         return []
     if node.virtual:
         return [unchecked("a virtual machine cannot see its host's bridges")]
+    if node.data_direct:
+        return [unchecked("Data Direct needs some of it on. `rdma_topo check` judges that")]
     if not node.finished("acs"):
         return [unchecked(node.why_not("acs", "lspci"))]
     if not subject.cards:
