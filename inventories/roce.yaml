@@ -20,6 +20,7 @@ nodes:
     nic_gbps: 400
   - {<<: *node, hosts: "b200-[01-08]", gpu: B200}
 fabric:
+  kind: roce
   adaptive_routing: false
   leaves:
     - {name: tor1, hosts: "h200-[01-08]", uplinks: 32}

@@ -162,6 +162,8 @@ def test_a_suite_with_nothing_to_run_says_why():
 def test_built_in_suites_book_no_gpu_twice_and_mix_no_kinds_on_any_sample(name):
     for path in (ROOT / "inventories").glob("*.yaml"):
         cluster = load_inventory(path)
+        if (name, cluster.fabric.kind) == ("roce", "efa"):
+            continue  # EFA has no queue pairs to compare
         planned = list(Sweep(cluster, load_suite(name), "nccl-tests").rounds())
         assert len({round_.purpose for round_ in planned}) == len(planned) > 0
         for round_ in planned:
