@@ -33,7 +33,8 @@ def test_what_discover_prints_runs_unedited(lab, tmp_path):
         "launcher": {"kind": "slurm", "partition": "gpu"},
         "nodes": [{"hosts": "node[01-08]", "gpus": 4}],
         "fabric": {
-            "leaves": [{"name": "leaf1", "hosts": "node[01-04]"}, {"name": "leaf2", "hosts": "node[05-08]"}]
+            "leaves": [{"name": "leaf1", "hosts": "node[01-04]"}, {"name": "leaf2", "hosts": "node[05-08]"}],
+            "switches": [{"name": "spine", "children": "leaf[1-2]"}],
         },
     }
     (tmp_path / "c.yaml").write_text(found.stdout)
