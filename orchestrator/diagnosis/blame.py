@@ -94,9 +94,13 @@ class Blame:
         if kind == "switch":
             return self._slows_every_port(suspect, proofs)
         if kind == "domain":
-            return len(hosts_of(item.observation for item in proofs)) >= SWITCH_PORTS
+            pairings = SWITCH_PORTS if standard.fresh and suspect.first.is_between_trays else 1
+            return (
+                len(hosts_of(item.observation for item in proofs)) >= SWITCH_PORTS
+                and len(suspect.rounds) >= pairings
+            )
         if kind == "spine":
-            return cables_to_explain(proofs) >= SWITCH_PORTS
+            return cables_to_explain([item for item in proofs if not item.contested]) >= SWITCH_PORTS
         if standard.vouched and kind != "uplinks" and not self._stands_out(suspect):
             return False
         if standard.vouched and (self.far_side(suspect) or self._may_be_the_uplinks(suspect, proofs)):

@@ -18,6 +18,7 @@ SHORT = 0.55  # of what like leaves carry; other jobs and unlucky routes leave m
 SPRAYED_LOAD = 0.625  # of the uplinks' rate; with more, the luck of the hash would fill a healthy one
 SPRAYED_SHORT = 0.8  # of a flow's rate
 SPRAYED_MISSED = 0.02  # the hash may spare a bad uplink
+PARTNERS = 3
 BALANCED = 0.85  # leaves that carry this much of their load have routes that keep flows apart
 
 
@@ -47,7 +48,7 @@ class Exchange:
 
 
 def full_load(switch: Switch, topology: Topology) -> int:
-    uplinks = switch.uplinks or switch.size
+    uplinks = switch.most_uplinks
     if topology.ecmp:  # flows that are not sprayed would collide
         return max(1, min(len(switch.ports), int(SPRAYED_LOAD * uplinks)) if topology.sprays else 1)
     return max(LEAST_FLOWS, math.ceil(FULL_LOAD * min(len(switch.ports), uplinks)))
@@ -72,7 +73,11 @@ class Exchanges:
         return max((exchange.carried for exchange in self.of.get(leaf, ())), default=0)
 
     def has_passed(self, leaf: str) -> bool:
-        return not all(map(self._is_short, self.full.get(leaf, ())))
+        """At full rate; or as well as any leaf does, with so many partners that they cannot all be the cause."""
+        full = self.full.get(leaf, ())
+        if any(median(each.shares) >= SPRAYED_SHORT for each in full):
+            return True
+        return len(full) >= PARTNERS and not all(map(self._is_short, full))
 
     def capacity(self, leaf: str) -> float:
         """In links: the design's, unless it is not stated or the leaf has fallen short of it."""
@@ -106,13 +111,16 @@ class Exchanges:
         return usual
 
     @cached_property
-    def usual_share(self) -> float:
+    def _usual_share(self) -> float:
         """What each flow gets on most leaves, under full load."""
         return _upper([max(median(each.shares) for each in full) for full in self.full.values()], 1)
 
     def _is_short(self, exchange: Exchange) -> bool:
         if self._topology.ecmp and not exchange.adaptive:
-            return median(exchange.shares) < SPRAYED_SHORT * self.usual_share
+            share = (
+                1 if exchange.switch.uplinks else self._usual_share
+            )  # unstated uplinks may be few by design
+            return median(exchange.shares) < SPRAYED_SHORT * share
         uplinks = exchange.switch.uplinks
         usual = self._usual[bool(uplinks), exchange.adaptive] * (uplinks or 1)
         return exchange.carried < SHORT * min(len(exchange.pairs), usual)

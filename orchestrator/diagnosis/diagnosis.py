@@ -79,7 +79,7 @@ class Case:
     @property
     def is_busy_cable(self) -> bool:
         """One cable is surely slow, but other jobs may have shared it."""
-        return self.standing == "busy" and self.component.kind in ("link", "cable") and self.is_sure
+        return self.standing == "busy" and self.component.is_cable and self.is_sure
 
     @property
     def is_settled(self) -> bool:
@@ -145,6 +145,11 @@ class Diagnosis:
         return Coverage(self.speed)
 
     @cached_property
+    def good_between_trays(self) -> set[str]:
+        went_well = (item.observation for item in self.speed if not item.bad)
+        return {host for seen in went_well if seen.is_between_trays for host in seen.hosts}
+
+    @cached_property
     def spreads(self) -> bool:
         """A ring that crowds its leaves beat any collision. Until then, adaptive routing may be absent."""
         fast = (item for item in self.speed if item.observation.is_large and not _is_halved(item))
@@ -196,7 +201,7 @@ class Diagnosis:
             pass
         elif kind in OF_TABLES and self.against_tables:
             case.standing = "unproved"
-        elif kind in ("port", *LINKS) and not case.is_acs and self._is_contested(case):
+        elif kind in ("port", "spine", *LINKS) and not case.is_acs and self._is_contested(case):
             case.standing = "contested"
         elif symptom == "slow" and self.has_recovered(case) and case.port not in self.topology.leaf_of:
             case.standing = "unproved"  # other jobs on a link that nobody knows of would do the same

@@ -182,6 +182,10 @@ def _event(seen: Observation, failed: bool) -> Event:
     parts = [Component("node", host) for host in seen.hosts]
     if seen.nics:
         parts += seen.components
+        if seen.topology.sprays and not seen.is_adaptive:  # one dead uplink stops a flow that takes them all
+            parts += [
+                Component("uplinks", switch=name) for name in seen.flows if name in seen.topology.switches
+            ]
     elif seen.is_between_trays:
         parts += [part for part in seen.components if part.kind != "gpu"]
     elif len(seen.trial.gpus) > 1:

@@ -217,6 +217,10 @@ def cables_to_explain(slow: Sequence[Evidence]) -> int:
 
 def _is_often_good(component: Component, evidence: Sequence[Evidence]) -> bool:
     """Among a thousand healthy parts, one is near the threshold, and crosses it now and then."""
+    if component.kind == "domain" and isinstance(
+        evidence[0], Event
+    ):  # one pair that works clears its switches
+        return not all(item.bad for item in evidence)
     if not component.host or isinstance(evidence[0], Event):
         return False
     sampled = (item for item in evidence if item.observation.samples and not item.observation.is_large)

@@ -1,12 +1,12 @@
 """The rule for a pass: what was not measured well enough."""
 
+from collections import Counter
 from collections.abc import Iterator, Set
 
 from orchestrator.analysis.expected import far_below
 from orchestrator.analysis.measurements import CUT_OFF
 from orchestrator.diagnosis.baseline import THRESHOLD_SIGMAS, as_log, expected_alone
 from orchestrator.diagnosis.cable_coverage import cable_coverage
-from orchestrator.diagnosis.capacity import SPRAYED_SHORT
 from orchestrator.diagnosis.diagnosis import Diagnosis
 from orchestrator.diagnosis.evidence import THRESHOLD_SHARE
 from orchestrator.diagnosis.observations import Observation, grouped, hosts_of
@@ -118,20 +118,16 @@ def _unmeasured_nodes(diagnosis: Diagnosis, settled: Set[str]) -> Iterator[Verdi
 
 
 def _unmeasured_domains(diagnosis: Diagnosis, settled: Set[str]) -> Iterator[Verdict]:
-    topology = diagnosis.topology
-    went_well = (item.observation for item in diagnosis.speed if not item.bad)
-    measured = set(hosts_of(seen for seen in went_well if seen.is_between_trays))
-    members = grouped((host for host in topology.domain_of if host not in settled), topology.domain_of.get)
-    if hosts := [host for own in members.values() for host in own if len(own) > 1 and host not in measured]:
+    topology, sizes = diagnosis.topology, Counter(diagnosis.topology.domain_of.values())
+    paired = dict.fromkeys(host for host, name in topology.domain_of.items() if sizes[name] > 1)
+    if hosts := [host for host in paired if host not in settled and host not in diagnosis.good_between_trays]:
         doubt = f"NVLink to other nodes was not shown to work on {hostlist(hosts)}."
         yield Verdict(doubts=(doubt,), undecided=tuple(hosts))
     trays = (host for host, kind in topology.kinds.items() if kind.gpu and kind.gpu.nvlink_domain)
-    if (
-        len(hosts := [host for host in trays if host not in topology.domain_of]) > 1
-        and not topology.host_memory
-    ):
+    if (hosts := [host for host in trays if host not in paired]) and not topology.host_memory:
         note = (
-            f"NVLink between {hostlist(hosts)} was not tested. List their racks in `fabric.nvlink_domains`."
+            f"NVLink to other nodes was not tested on {hostlist(hosts)}. That takes two nodes of one of "
+            "`fabric.nvlink_domains`."
         )
         yield Verdict(advice=(note,))
 
@@ -169,8 +165,7 @@ def _unmeasured_fabric(diagnosis: Diagnosis, quick: bool, settled: Set[str]) -> 
         sum(exchanges.best(each.switch.name) for each in stated),
         sum(len(each.pairs) for each in stated),
     )
-    least = SPRAYED_SHORT if topology.sprays else THIN
-    if offered >= THIN_FLOWS and carried < least * offered and not diagnosis.cases:
+    if offered >= THIN_FLOWS and carried < THIN * offered and not diagnosis.cases:
         yield Verdict(
             doubts=(f"The leaves carry only {carried / offered:.0%} of what their `uplinks` should.",)
         )

@@ -91,7 +91,7 @@ def in_fabric(finding: Finding, part: Component, topology: Topology) -> Finding:
     """With the place keys of a part that no node owns."""
     if part.kind == "spine":
         return replace(finding, switch=str(part))
-    if part.kind in ("link", "cable"):
+    if part.is_cable:
         leaves = (end.switch for end in part.cable.ends if topology.tier[end.switch] == 1)
         return replace(finding, action=REPLACE_CABLE, leaf=next(leaves, None), cable=ends_of(part))
     return replace(finding, leaf=part.switch if part.switch in topology.switches else None)

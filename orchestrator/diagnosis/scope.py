@@ -44,7 +44,7 @@ def _load_on_an_uplink(diagnosis: Diagnosis) -> float:
     if not diagnosis.topology.ecmp:
         return 1 / diagnosis.topology.widest_link
     loads = (
-        max(len(each.pairs) for each in own) / (own[0].switch.uplinks or own[0].switch.size)
+        max(len(each.pairs) for each in own) / (own[0].switch.most_uplinks)
         for own in diagnosis.exchanges.of.values()
     )
     return HASH_MARGIN * min(1, *loads)
@@ -55,7 +55,8 @@ def _uplinks_were_sampled(diagnosis: Diagnosis) -> bool:
     if diagnosis.origin.traffic.links:  # each cable is accounted for
         return False
     if diagnosis.topology.may_spread or diagnosis.topology.ecmp:
-        return not diagnosis.topology.sprays
+        stated = all(leaf.uplinks for leaf in diagnosis.topology.switches.values())
+        return not (diagnosis.topology.sprays and stated)
     across = [item for item in diagnosis.speed if item.crosses]
     routes = {
         part for item in across if not item.collided for part in item.components if part.kind == "route"
@@ -68,7 +69,7 @@ def _uplinks_were_sampled(diagnosis: Diagnosis) -> bool:
 
 def _cannot_collide(topology: Topology) -> bool:
     two_leaves = max(map(len, topology.leaves_on.values())) == 2
-    return two_leaves and all((leaf.uplinks or leaf.size) >= leaf.size for leaf in topology.switches.values())
+    return two_leaves and all((leaf.most_uplinks) >= leaf.size for leaf in topology.switches.values())
 
 
 def _notes(diagnosis: Diagnosis, quick: bool) -> Iterator[str]:
@@ -85,20 +86,18 @@ def _notes(diagnosis: Diagnosis, quick: bool) -> Iterator[str]:
             )
             way_out = " State it with --inventory." if "not known" in reason and not origin.inventory else ""
             yield f"Speed{where} was not judged against the hardware: {reason}.{way_out}"
-        if (
-            origin.hunt
-            and networked
-            and not (origin.host_memory or first.kind.nics or first.kind.striped or first.kind.gpus < 2)
-        ):
+        if origin.hunt and networked and not (origin.host_memory or first.kind.nics or first.kind.gpus < 2):
             yield f"Only the NIC of GPU 0 was tested on {hostlist(first.kind.hosts)}. Name the `nics` to test each."
     if origin.hunt:
         yield from (f"In `fabric.ibnetdiscover`, {gap}." for gap in diagnosis.topology.wiring.gaps)
         if not quick and diagnosis.exchanges.of and _uplinks_were_sampled(diagnosis):
             yield "The flows collided, or did not take every uplink, so a bad uplink can hide."
-        if not quick and diagnosis.topology.adaptive and _cannot_collide(diagnosis.topology):
+        if not quick and diagnosis.topology.adaptive and diagnosis.topology.sprays:
+            yield "Flows that are sprayed over many queue pairs hardly collide, so absent adaptive routing can hide."
+        elif not quick and diagnosis.topology.adaptive and _cannot_collide(diagnosis.topology):
             yield "Between two leaves, static routes may never collide, so absent adaptive routing can hide."
         if not quick and diagnosis.topology.levels and not origin.traffic.links:
-            yield "Links above the spines were only sampled. It takes `fabric.routes` to test each."
+            yield "Links above the spines were only sampled. On InfiniBand, `fabric.routes` lets each be tested."
         for kind in dict.fromkeys(diagnosis.topology.kinds.values()):
             spare = [nic for nic in kind.nics if nic not in diagnosis.topology.gpus_by_nic(kind)]
             if spare and not diagnosis.topology.is_striped(kind):

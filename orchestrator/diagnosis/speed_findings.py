@@ -154,7 +154,7 @@ def _in_the_fabric(case: Case, diagnosis: Diagnosis) -> Finding:
         )
     elif component.kind == "spine":
         finding = _finding("slow-switch", f"Static routes through {component} give", case, diagnosis)
-    elif component.kind in ("link", "cable"):
+    elif component.is_cable:
         one_way = component.kind == "link" and diagnosis.coverage.is_cleared(component.reverse)
         ending = f" It is slow only from {component.ends[0]}." if one_way else ""
         finding = _finding("bad-uplink", f"Static routes over {component} give", case, diagnosis, ending)
@@ -279,8 +279,7 @@ def _at_scale(case: Case, diagnosis: Diagnosis, cause: str) -> Finding:
 
 def of_shared_links(cases: Sequence[Case], topology: Topology) -> Verdict:
     parts = [part for case in cases for part in case.contenders]
-    ends = (part.ends for part in parts if part.kind in ("link", "cable"))
-    below = {min((end.switch for end in both), key=topology.tier.__getitem__) for both in ends}
+    below = {topology.lower_end(part) for part in parts if part.is_cable}
     doubt = (
         f"Uplinks of {hostlist(below | {part.switch for part in parts if part.switch})} are slow or busy. "
         f"{see(case.suspect.bad[-1] for case in cases)} "

@@ -1,6 +1,6 @@
 """A diagnosis as findings, open questions and notes. Every bad trial is accounted for."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable, Iterator, Sequence, Set
 from dataclasses import replace
 from itertools import pairwise
@@ -22,6 +22,7 @@ from orchestrator.topology import Component, Port, Topology
 from orchestrator.wording import counted, hostlist
 
 MOST_SETS = 4
+RECURS = 3
 
 
 def conclude(diagnosis: Diagnosis, quick: bool = False) -> Verdict:
@@ -46,6 +47,7 @@ def conclude(diagnosis: Diagnosis, quick: bool = False) -> Verdict:
         *([speed_findings.of_shared_links(busy, diagnosis.topology)] if busy else []),
         *_failed_trials(diagnosis, between),
         *_slow_trials(diagnosis, between),
+        *_short_leaves(diagnosis),
     ])  # fmt: skip
     once = _each_once([_as_verified(finding, diagnosis) for finding in found.findings])
     findings = tuple(_located(finding, diagnosis.topology) for finding in once)
@@ -142,6 +144,20 @@ def _slow_trials(diagnosis: Diagnosis, told: Set[Evidence]) -> Iterator[Verdict]
         yield Verdict(advice=(f"{count}, on parts that did well in other trials: {_worst(refuted)}.",))
     elif refuted:
         yield _slow_with_two_partners(refuted, len(diagnosis.speed))
+
+
+def _short_leaves(diagnosis: Diagnosis) -> Iterator[Verdict]:
+    """Under ECMP nothing else tests uplinks, so a load that fell short and was never made good stands."""
+    ends = list(diagnosis.loose_ends("short")) if diagnosis.topology.sprays else []
+    times = Counter(part for item, _ in ends for part in item.components)
+    leaves = {part.switch or "" for _, unrefuted in ends for part in unrefuted}
+    if (
+        not diagnosis.inference["slow"].is_busy and len(ends) <= RECURS
+    ):  # where they are many, other jobs are about
+        leaves.update(part.switch or "" for part, count in times.items() if count > 1)
+    if leaves:
+        doubt = f"Under load, the uplinks of {hostlist(leaves)} fell short at times. Read their counters."
+        yield Verdict(doubts=(f"{doubt} {see(item for item, _ in ends)}",))
 
 
 def _is_outrun(item: Evidence, diagnosis: Diagnosis) -> bool:

@@ -1,5 +1,6 @@
 """The hunt: from the diagnosis so far to the next round. It judges nothing, and keeps no state of its own."""
 
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
 
@@ -29,6 +30,10 @@ class Hunt:
     def __init__(self, origin: Origin, engine: EngineName, quick: bool) -> None:
         self.origin, self._engine, self._quick = origin, engine, quick
         self.observations: list[Observation] = []
+        topology = origin.topology
+        sharing = (Counter(topology.gpus_by_nic(kind).values()) for kind in set(topology.kinds.values()))
+        turns = max(count for ports in sharing for count in ports.values())  # a GPU's ports take a round each
+        self._most_rounds = most_rounds(engine, quick) + 2 * (turns - 1)
 
     def add(self, results: Iterable[Result]) -> None:
         """Whole rounds, in order."""
@@ -37,7 +42,7 @@ class Hunt:
     def next_round(self) -> Round | None:
         """None once no trial could add to the verdict."""
         number = self.observations[-1].round + 1 if self.observations else 1
-        if number > most_rounds(self._engine, self._quick):
+        if number > self._most_rounds:
             return None
         agenda = Agenda(Diagnosis(self.origin, self.observations), self._quick)
         booking = Booking(agenda, self._engine, number)
@@ -77,7 +82,7 @@ class Hunt:
                 rings.book(booking, agenda)
         ports.book_repeats(booking, agenda)
         if on_fabric:
-            if booking.number <= most_rounds(self._engine, self._quick) - CLOSING_ROUNDS:
+            if booking.number <= self._most_rounds - CLOSING_ROUNDS:
                 if cables:
                     cables.book_survey()
                     cables.book_checks()

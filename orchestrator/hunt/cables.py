@@ -1,11 +1,13 @@
 """Pairs that load chosen cables, where the forwarding tables tell every static route. No two share a link."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
 from orchestrator.diagnosis import Case
 from orchestrator.diagnosis.blame import outsiders, owner
+from orchestrator.diagnosis.collisions import HALF
 from orchestrator.diagnosis.observations import grouped
 from orchestrator.diagnosis.stale_tables import TIMES_TOGETHER
 from orchestrator.hunt.agenda import Agenda
@@ -15,7 +17,7 @@ from orchestrator.topology.components import OF_TABLES
 
 # Paths through a link that are weighed, and sources on each leaf.
 SURVEY_PATHS, PROBE_PATHS, SOURCES = 6, 96, 3
-SPINE_PAIRS = 4  # more than a few bad cables could slow
+SPINE_PAIRS = 4  # more than a few bad cables could slow. At a half, they could be each other's cause
 MOST_TRIALS = 6  # of a link that is neither cleared nor a suspect
 CHECKS = 8  # rings that collide by the tables, where a cable's name will rest on them
 
@@ -75,7 +77,7 @@ class Cables:
             links = sorted(self._agenda.links_of(case), key=self._tried.__getitem__)
             self._vouch(case)
             if case.component.kind == "spine" and not case.suspect.rivals:
-                self._probe_some(links, SPINE_PAIRS)
+                self._probe_some(links, 1 if case.suspect.depth < math.log(HALF) else SPINE_PAIRS)
             elif outsiders(case.suspect):
                 self._probe_some(links, len(links))
             # Two slow probes on one leaf could each be the other's cause.

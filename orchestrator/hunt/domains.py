@@ -1,12 +1,13 @@
 """Trials of NVLink between the nodes of a domain, which NIC trials leave out. Each takes two whole nodes."""
 
+import random
 from collections import Counter
 from collections.abc import Iterable
 from itertools import islice
 
 from orchestrator.diagnosis import Case
 from orchestrator.diagnosis.blame import hosts_in
-from orchestrator.diagnosis.observations import grouped, hosts_of
+from orchestrator.diagnosis.observations import grouped
 from orchestrator.hunt.agenda import PAIRINGS, Agenda
 from orchestrator.hunt.booking import Booking
 
@@ -22,8 +23,7 @@ class Domains:
         self._tries = Counter(host for seen in pairs for host in seen.hosts)
         self._suspects = {part.host for part in agenda.suspects | agenda.unrefuted if part.kind != "port"}
         self._suspects.update(fact.host for fact in agenda.diagnosis.facts.all if not fact.nic)
-        went_well = (item.observation for item in agenda.diagnosis.speed if not item.bad)
-        self._good = set(hosts_of(seen for seen in went_well if seen.is_between_trays)) - self._suspects
+        self._good = agenda.diagnosis.good_between_trays - self._suspects
 
     def _peers_of(self, host: str) -> object:
         return self._domain_of[host], self._agenda.topology.kinds[host]
@@ -52,20 +52,28 @@ class Domains:
         name, latest = case.component.domain, case.suspect.bad[-1].observation
         inside = [host for host in latest.kind.hosts if self._domain_of.get(host) == name]
         outside = [host for host in latest.kind.hosts if self._domain_of.get(host) not in (name, None)]
-        turn = self._booking.number * SAMPLE % len(inside)
         healthy = [host for host in outside if host not in self._suspects]
-        for hosts, count in ((inside[turn:] + inside[:turn], SAMPLE), (healthy, CONTROLS)):
-            for host in islice(filter(self._is_idle, hosts), count):
-                if latest.is_between_trays:
-                    self._pair(host, self._members[self._peers_of(host)], "a suspect domain")
-                else:
+        # If half the trays are faulty, any fixed order may put one in every pair.
+        random.Random(self._booking.number).shuffle(inside)
+        if latest.is_between_trays:
+            for host in inside:
+                self._pair(host, inside, "a suspect domain")
+            for host in islice(filter(self._is_idle, healthy), CONTROLS):
+                self._pair(host, self._members[self._peers_of(host)], "controls")
+        elif not any(part.kind == "gpu" for part in case.suspect.rivals):  # its GPUs go first, in pairs
+            for hosts, count in ((inside, SAMPLE), (healthy, CONTROLS)):
+                for host in islice(filter(self._is_idle, hosts), count):
                     self._booking.add_node([self._booking.make.alone(host)])
 
     def _control(self, members: Iterable[str]) -> None:
-        good = [host for host in members if host in self._good]
+        """In the same domain, if it has two good nodes to spare."""
         running = (trial for trial in self._booking.trials if trial.settings.mnnvl)
-        if not any(set(trial.hosts).issubset(good) for trial in running):
-            any(self._pair(host, good, "controls") for host in good)
+        if any(self._good.issuperset(trial.hosts) for trial in running):
+            return
+        for own in (members, *self._members.values()):
+            good = [host for host in own if host in self._good and self._is_idle(host)]
+            if good and self._pair(good[0], good, "controls"):
+                return
 
     def book_survey(self) -> None:
         suspect_domains = {part.domain for part in self._agenda.suspects if part.kind == "domain"}

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from itertools import islice
 
 from orchestrator.config.inventory import Kind
+from orchestrator.diagnosis.blame import hosts_in
 from orchestrator.diagnosis.observations import grouped, hosts_of
 from orchestrator.hunt.agenda import PAIRINGS, Agenda
 from orchestrator.hunt.booking import Booking
@@ -34,7 +35,10 @@ def book_suspects(booking: Booking, agenda: Agenda) -> None:
         host, first = case.component.host, case.suspect.first
         if (case.symptom == "below" and first.nics) or case.suspect.bad[-1].observation.is_between_trays:
             continue
-        if not host:
+        if case.component.kind == "domain":
+            for each in hosts_in(part for part in case.suspect.rivals if part.kind == "gpu"):
+                _book_pairs(each, booking, agenda)
+        elif not host:
             hosts = (
                 agenda.diagnosis.hosts_of(case) if case.component.kind == "cluster" and not first.nics else ()
             )

@@ -68,7 +68,7 @@ class _Survey:
     def _uplinks(self, leaf: str) -> int:
         switch = self._topology.switches[leaf]
         if switch.uplinks or not self._unbalanced:
-            return switch.uplinks or switch.size
+            return switch.most_uplinks
         return min(switch.size, round(2 * self._agenda.diagnosis.exchanges.best(leaf)) or switch.size)
 
     def _wants(self, route: Component) -> bool:

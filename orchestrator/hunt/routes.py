@@ -104,7 +104,7 @@ def book_load(leaf: str, booking: Booking, agenda: Agenda) -> None:
         own, others = (grouped(ready_ports(name, booking, agenda), topology.rail_of) for name in (leaf, mate))
         pairs = [pair for rail in own for pair in zip(own[rail], others.get(rail, ()), strict=False)]
         both = switch, topology.switches[mate]
-        room = min(full_load(each, topology) if topology.ecmp else each.uplinks or each.size for each in both)
+        room = min(full_load(each, topology) if topology.ecmp else each.most_uplinks for each in both)
         least = room if topology.ecmp else full_load(switch, topology)
         if min(len(pairs), room) >= least and booking.fits(*pairs[0]):
             for pair in pairs[:room]:

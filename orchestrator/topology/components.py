@@ -64,6 +64,11 @@ class Component(NamedTuple):
         return cast(tuple[str, ...], self.detail)[0]
 
     @property
+    def is_cable(self) -> bool:
+        """In one direction, or both."""
+        return self.kind in ("link", "cable")
+
+    @property
     def ends(self) -> tuple[SwitchPort, SwitchPort]:
         """Of a link or a cable."""
         return cast(tuple[SwitchPort, SwitchPort], self.detail)
@@ -77,7 +82,7 @@ class Component(NamedTuple):
         return Component("cable", detail=tuple(sorted(self.ends)))
 
     def __str__(self) -> str:
-        if self.kind in ("link", "cable"):
+        if self.is_cable:
             return "the cable between {} and {}".format(*self.cable.ends)
         if self.kind == "domain":
             return f"the NVLink domain {self.domain}"

@@ -23,6 +23,11 @@ class Switch:
     size: int  # its ports by design
 
     @property
+    def most_uplinks(self) -> int:
+        """Where none are stated, no leaf needs more than it has ports."""
+        return self.uplinks or self.size
+
+    @property
     def shared(self) -> bool:
         """Nodes that do not take part are behind it, so other jobs may load its uplinks."""
         return len(self.ports) < self.size
@@ -37,7 +42,7 @@ def _stripes(kind: Kind) -> dict[str | None, int]:
 
 
 def stripe_of(kind: Kind, gpu: int) -> str:
-    return "+".join(kind.nics_of(gpu)) or f"NICs of GPU {gpu}"
+    return "+".join(kind.nics_of(gpu))
 
 
 class Topology:
@@ -77,7 +82,7 @@ class Topology:
         return _stripes(kind) if self.is_striped(kind) else kind.lanes
 
     def is_striped(self, kind: Kind) -> bool:
-        return kind.striped and not (self.host_memory or kind.sockets)
+        return kind.striped and bool(kind.nics) and not (self.host_memory or kind.sockets)
 
     def ports_of(self, host: str) -> list[Port]:
         return [Port(host, nic) for nic in self.gpus_by_nic(self.kinds[host])]
@@ -115,7 +120,9 @@ class Topology:
         usual = next((self.kinds[host] for host in leaf.hosts if host in self.kinds), None)
         for host in leaf.hosts if usual else ():
             nics = self._nics_on_map(self.kinds.get(host) or usual)  # type: ignore[arg-type]
-            yield from (Port(host, nic) for nic in nics if not leaf.nics or nic in leaf.nics)
+            yield from (
+                Port(host, nic) for nic in nics if not leaf.nics or str(nic).partition("+")[0] in leaf.nics
+            )
 
     @cached_property
     def switches(self) -> dict[str, Switch]:
@@ -218,10 +225,13 @@ class Topology:
         held = {name for name, leaf in self.switches.items() if not leaf.shared}
         return self._above(switch for switch, tier in self.tier.items() if tier == 1 and switch not in held)
 
+    def lower_end(self, cable: Component) -> str:
+        return min((end.switch for end in cable.ends), key=self.tier.__getitem__)
+
     def is_shared(self, part: Component) -> bool:
         """A link with nodes behind it that do not take part, so that other jobs may load it."""
-        if part.kind in ("link", "cable"):
-            return min((end.switch for end in part.ends), key=self.tier.__getitem__) in self._shared
+        if part.is_cable:
+            return self.lower_end(part) in self._shared
         return part.kind in ("route", "uplinks") and self.bundles[part.switch or ""].shared
 
     def level_spanned(self, hosts: Iterable[str]) -> str | None:

@@ -212,3 +212,14 @@ def test_without_tables_a_slow_spine_is_not_laid_on_its_leaves():
     verdict = rehearse(fat_tree(nodes=32, nics=2, per_leaf=8, spines=4, tables=False, faults=[fault])).verdict
     assert verdict.status == "inconclusive"
     assert any("points to a spine" in doubt for doubt in verdict.doubts)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_our_own_collisions_under_partly_stale_tables_blame_nothing(seed):
+    assert not rehearse(fat_tree(16, 1, 4, 2, balanced=False, rerouted=0.5, seed=seed)).named
+
+
+def test_without_tables_the_slow_spine_of_a_small_pod_is_not_laid_on_one_of_its_leaves():
+    fault = {"cause": "slow-switch", "switch": "spine-1-0", "share": 0.7}
+    verdict = rehearse(fat_tree(16, 1, 4, 2, units_per_pod=2, cores=2, tables=False, faults=[fault])).verdict
+    assert verdict.status == "inconclusive"

@@ -120,3 +120,63 @@ def test_gdr_is_never_turned_off_where_the_plugin_would_end_the_job():
     hunted = rehearse(cluster(env={"NCCL_FASTRAK_NUM_FLOWS": "2"}, faults=[fault]))
     assert hunted.named == {place(fault)}
     assert all(trial.settings.gdr is not False for round_ in hunted.rounds for trial in round_.trials)
+
+
+def bad_uplinks(*leaves, share=0.2, **more):
+    return [{"cause": "bad-uplink", "leaf": leaf, "share": share} | more for leaf in leaves]
+
+
+@pytest.mark.parametrize(
+    ("shape", "faults"),
+    [
+        ({"nodes": 24}, bad_uplinks("leaf0a")),
+        ({"uplinks": None}, bad_uplinks("leaf0a", "leaf2a")),
+        ({}, bad_uplinks("leaf1a", share=0.001)),
+    ],
+    ids=["three leaves", "one in each couple, and no stated uplinks", "nearly dead"],
+)
+def test_under_ecmp_a_bad_leaf_is_named_although_it_is_in_every_first_load(shape, faults):
+    assert rehearse(cluster(**ROCE | {"nics": 1} | shape, faults=faults)).named == set(map(place, faults))
+
+
+@pytest.mark.parametrize(
+    ("shape", "faults"),
+    [({"nodes": 16}, bad_uplinks("leaf0a")), ({}, bad_uplinks("leaf1a", until_round=3))],
+    ids=["two leaves", "twice, and then gone"],
+)
+def test_under_ecmp_a_load_that_fell_short_and_names_no_leaf_does_not_pass(shape, faults):
+    assert rehearse(cluster(**ROCE | {"nics": 1} | shape, faults=faults)).verdict.status == "inconclusive"
+
+
+def test_the_last_tray_of_a_rack_without_imex_is_not_good():
+    faults = [{"cause": "imex-unavailable", "host": host(number)} for number in range(1, 5)]
+    verdict = rehearse(cluster(8, 4, 0, per_domain=4, faults=faults)).verdict
+    assert {*verdict.undecided, *(finding.host for finding in verdict.findings)} >= {
+        fault["host"] for fault in faults
+    }
+
+
+@pytest.mark.parametrize("trays", [4, 18])
+def test_every_other_tray_without_nvlink_is_not_laid_on_the_rack(trays):
+    faults = [{"cause": "nvlink-unused", "host": host(number)} for number in range(1, trays, 2)]
+    assert rehearse(cluster(2 * trays, 4, 0, per_domain=trays, faults=faults)).named == set(
+        map(place, faults)
+    )
+
+
+def test_a_lone_tray_has_its_slow_gpu_named_and_its_other_links_called_untested():
+    fault = {"cause": "slow-nvlink", "host": host(9), "gpu": 1, "share": 0.6}
+    hunted = rehearse(cluster(9, 4, 0, per_domain=4, faults=[fault]))
+    assert hunted.named == {place(fault)}
+    assert any("NVLink to other nodes was not tested on n0009" in note for note in hunted.verdict.advice)
+
+
+@pytest.mark.parametrize("shape", [{"nics": 0}, {"per_leaf": 4, "rails": False}], ids=["no nics", "leaves"])
+def test_a_healthy_efa_cluster_passes_whatever_its_inventory_says(shape):
+    verdict = rehearse(cluster(**EFA | shape)).verdict
+    assert verdict.status == "pass"
+    assert any("no `fabric.leaves`" in note for note in verdict.advice) == ("per_leaf" not in shape)
+
+
+def test_a_quick_hunt_has_rounds_enough_for_eight_ports_on_each_gpu():
+    assert rehearse(cluster(8, 16, 4, gpus=2), quick=True).verdict.status == "pass"
