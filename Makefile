@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Cluster tests that mostly wait, and measure no rate, so they can share the cores.
+WAITING := $(patsubst %,tests/cluster/test_%.py,faults site releases launcher_contract drain)
 
 .PHONY: run test lint lock oldest slurm
 
@@ -9,7 +11,8 @@ run: .venv-mpich/installed
 
 test: .venv/installed
 	$(BIN)/pytest -q -n 2 --dist loadfile --ignore tests/cluster
-	$(BIN)/pytest -q tests/cluster
+	$(BIN)/pytest -q -n 2 --dist loadfile $(WAITING)
+	$(BIN)/pytest -q tests/cluster $(WAITING:%=--ignore %)
 
 lint: .venv/installed
 	$(BIN)/ruff check

@@ -59,7 +59,7 @@ class SlurmLauncher(ProcessLauncher):
                 self._tell_once(
                     "ports",
                     f"Slurm's SrunPortRange has room for {counted(len(wave), 'step')} at once, so a round's "
-                    "trials take turns, and load the fabric less. A probe has no such limit",
+                    "trials take turns, and load the fabric less. A probe needs far fewer",
                 )
             steps |= self._run_wave({ids[each.request]: each for each in wave}, timeout_s, patience_s)
         return steps
@@ -154,7 +154,7 @@ class SlurmLauncher(ProcessLauncher):
             )
 
     def _run_wave(self, wave: Mapping[str, Srun], timeout_s: float, patience_s: float) -> dict[str, Step]:
-        up = {name: step for name, step in wave.items() if step.started()}
+        up = {name: step for name, step in wave.items() if step.started() and step.poll() is None}
         failed = {name: _not_started(step, patience_s) for name, step in wave.items() if name not in up}
         try:
             self.stop(wave[name] for name in failed)
