@@ -21,6 +21,8 @@ class Coverage:
         self._trials: Counter[Component] = Counter()
         self.cleared_at_once: set[Component] = set()  # nearly all, and they need no sums
         for item in evidence:
+            if item.bad and item.is_mild:  # a link is sought only to the loss of a quarter
+                self._trials.update(item.observation.links)
             if item.bad or not item.observation.samples:
                 continue
             usual = -item.odds(-item.sought)

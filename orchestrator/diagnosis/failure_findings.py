@@ -7,6 +7,7 @@ from dataclasses import replace
 from orchestrator.causes import CAUSES
 from orchestrator.diagnosis.diagnosis import Case, Diagnosis
 from orchestrator.diagnosis.facts import Fact
+from orchestrator.diagnosis.inference import OF_PAIRS
 from orchestrator.diagnosis.observations import Observation, grouped, hosts_of
 from orchestrator.diagnosis.phrases import in_fabric
 from orchestrator.diagnosis.symptoms import Symptom
@@ -72,7 +73,8 @@ def _rails_without_gdr(fact: Fact, diagnosis: Diagnosis) -> list[str]:
 def of_failures(case: Case, diagnosis: Diagnosis) -> Verdict:
     symptoms = [diagnosis.facts.unplaced[item.observation] for item in case.suspect.bad]
     cause, component = _usual_cause(symptoms), case.component
-    if case.standing == "proved" and cause:
+    never_used = cause == "mpi-launch" and component.kind in (*OF_PAIRS, "uplinks")  # its ranks did not start
+    if case.standing == "proved" and cause and not never_used:
         if component.host and any(component.host not in seen.hosts for seen in diagnosis.facts.worked):
             return Verdict((_on_a_host(case, cause, symptoms, diagnosis),))
         if component.switch or component.kind in OF_TABLES:

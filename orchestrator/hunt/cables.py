@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from itertools import islice
 
 from orchestrator.diagnosis import Case
@@ -18,7 +18,7 @@ from orchestrator.topology.components import OF_TABLES
 # Paths through a link that are weighed, and sources on each leaf.
 SURVEY_PATHS, PROBE_PATHS, SOURCES = 6, 96, 3
 SPINE_PAIRS = 4  # more than a few bad cables could slow. At a half, they could be each other's cause
-MOST_TRIALS = 6  # of a link that is neither cleared nor a suspect
+MOST_TRIALS = 10  # of a link that is neither cleared nor a suspect
 CHECKS = 8  # rings that collide by the tables, where a cable's name will rest on them
 
 Pair = tuple[Port, Port]
@@ -76,29 +76,40 @@ class Cables:
             case, latest = cases[0], cases[0].suspect.bad[-1]
             links = sorted(self._agenda.links_of(case), key=self._tried.__getitem__)
             self._vouch(case)
+            # Two slow probes on one leaf could each be the other's cause.
+            takes_turns = (latest.contested and len(case.suspect.rounds) > 2) or case.standing == "contested"
+            if not links or not self._booking.gives_a_turn(latest, takes_turns):
+                continue
             if case.component.kind == "spine" and not case.suspect.rivals:
-                self._probe_some(links, 1 if case.suspect.depth < math.log(HALF) else SPINE_PAIRS)
+                self._probe_spine(case, links)
             elif outsiders(case.suspect):
                 self._probe_some(links, len(links))
-            # Two slow probes on one leaf could each be the other's cause.
-            elif links and self._booking.gives_a_turn(
-                latest, latest.contested or case.standing == "contested"
-            ):
+            else:
                 self._probe_some([link for link in links if link in latest.components], 1)
 
-    def _probe_some(self, links: Sequence[Component], most: int) -> None:
-        enough, rivals = len(self._booking.pairs) + most, {*links, *(link.reverse for link in links)}
-        for link in links:
-            if len(self._booking.pairs) < enough:
-                self._probe(link, rivals)
+    def _probe_spine(self, case: Case, links: Sequence[Component]) -> None:
+        """Over cables that none of its proofs has taken."""
+        proofs = (item for item in case.suspect.bad if not item.contested)
+        taken = {way for item in proofs for link in item.observation.links for way in (link, link.reverse)}
+        halved = case.suspect.depth < math.log(HALF)
+        self._probe_some(links, 1 if halved else SPINE_PAIRS, taken if halved else set())
 
-    def _probe(self, link: Component, rivals: set[Component]) -> None:
+    def _probe_some(
+        self, links: Sequence[Component], most: int, shunned: Set[Component] = frozenset()
+    ) -> None:
+        enough, rivals = len(self._booking.pairs) + most, {*links, *(link.reverse for link in links)}
+        for link in sorted(links, key=shunned.__contains__):
+            if len(self._booking.pairs) < enough:
+                self._probe(link, rivals, shunned)
+
+    def _probe(self, link: Component, rivals: Set[Component], shunned: Set[Component] = frozenset()) -> None:
         """Between known-good ports, by the path that has the fewest other links in question."""
         agenda = self._agenda
 
         def badness(pair: Pair) -> tuple[int, ...]:
             others = set(self._links.of_ring(pair)) - {link, link.reverse}
             return (
+                len(others & shunned),
                 len(others & self._in_question),
                 sum(port not in agenda.known_good for port in pair),
                 sum(not agenda.coverage.is_cleared(other) for other in others),

@@ -11,7 +11,7 @@ from orchestrator.hunt.booking import Booking
 from orchestrator.topology import Component, Port
 from orchestrator.topology.routing import unknown_static
 
-MOST_LOADS = 8
+MOST_LOADS = 14  # of a leaf under ECMP, where other jobs spoil one in four
 MATES = 8  # leaves that are tried as a leaf's partner
 
 
