@@ -26,7 +26,7 @@ oldest: .venv-oldest/installed
 	.venv-oldest/bin/busbw demo --out .venv-oldest/demo
 	.venv-oldest/bin/busbw parse tests/logs/data >/dev/null 2>&1
 	.venv-oldest/bin/busbw schema inventory >/dev/null
-	.venv-oldest/bin/python -c 'import orchestrator.launchers.ssh.head, orchestrator.launchers.slurm'
+	.venv-oldest/bin/python -c 'import orchestrator.launchers.ssh.direct, orchestrator.launchers.slurm'
 
 lock:
 	uv pip compile --quiet --no-header --no-annotate --universal --python-version 3.11 \

@@ -77,13 +77,15 @@ class Cables:
             links = sorted(self._agenda.links_of(case), key=self._tried.__getitem__)
             self._vouch(case)
             # Two slow probes on one leaf could each be the other's cause.
-            takes_turns = (latest.contested and len(case.suspect.rounds) > 2) or case.standing == "contested"
+            contested = {item.round for item in case.suspect.bad if item.contested}
+            again = len(contested) > 2 or (latest.contested and len(case.suspect.rounds) > 2)
+            takes_turns = again or case.standing == "contested"
             if not links or not self._booking.gives_a_turn(latest, takes_turns):
                 continue
             if case.component.kind == "spine" and not case.suspect.rivals:
                 self._probe_spine(case, links)
             elif outsiders(case.suspect):
-                self._probe_some(links, len(links))
+                self._probe_some(links, 1 if len(contested) > 2 else len(links))
             else:
                 self._probe_some([link for link in links if link in latest.components], 1)
 
