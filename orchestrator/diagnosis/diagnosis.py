@@ -253,7 +253,8 @@ class Diagnosis:
         slow = [case for case in self.cases if case.symptom == "slow" and not case.is_acs]
         sampled = [case.suspect for case in slow if case.suspect.first.samples]
         case_of = {case.suspect: case for case in slow}
-        ends = self.loose_ends("slow") if any(each.first.crosses for each in sampled) else ()
+        on_unknown_routes = not self.origin.traffic.links and any(each.first.crosses for each in sampled)
+        ends = self.loose_ends("slow") if on_unknown_routes else ()
         on_routes = [item for item, parts in ends if any(part.kind == "route" for part in parts)]
         hidden = [*behind_a_switch(sampled, self.topology), behind_a_spine(sampled, on_routes, self.topology)]
         groups = [[case_of[each] for each in group] for group in hidden]
@@ -276,12 +277,12 @@ class Diagnosis:
             return True  # it would have been the suspect, had it been slow by itself
         since = item.round if self.standard.fresh else 0
         others = inference.bearing_on(part, item.test)
-        later = [other for other in others if other.round >= since and other is not item]
-        # Behind a slow switch, a port can do no better than the switch allows.
-        suspects = (inference.explained.get(other) for other in later if part.kind == "port")
-        return any(other.beats(item) for other in later) or any(
-            each and each.component.kind == "switch" for each in suspects
-        )
+        for other in (other for other in others if other.round >= since and other is not item):
+            # Behind a slow switch, a port can do no better than the switch allows.
+            cause = inference.explained.get(other) if part.kind == "port" else None
+            if other.beats(item) or (cause and cause.component.kind == "switch"):
+                return True
+        return False
 
     def has_recovered(self, case: Case) -> bool:
         """It went well after it had gone badly, so its fault comes and goes."""

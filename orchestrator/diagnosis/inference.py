@@ -169,6 +169,11 @@ class Inference:
         bad = [item for item, _ in own if item.bad and could_cause(component, item)]
         if not bad:
             return None
+        fast = (speaks and item.level > -item.threshold for item, speaks in own)
+        if len(bad) == 1 and component.kind in LINKS and any(fast):
+            return (
+                None  # one fast trial outweighs one slow one by far, and a busy fabric has thousands of these
+            )
         depths: dict[Hashable, float] = {}
         cost = self._rarity(component)
         for test, like in grouped(bad, lambda item: item.test).items():
@@ -208,7 +213,7 @@ def _add_cables(evidence: Sequence[Evidence], bad: Sequence[Evidence]) -> None:
 
 def cables_to_explain(slow: Sequence[Evidence]) -> int:
     """How many would have to be bad, were the switch between them good. It counts up to a switch's votes."""
-    paths, count = [[link.cable for link in item.observation.links] for item in slow], 0
+    paths, count = [[min(link.ends) for link in item.observation.links] for item in slow], 0
     while any(paths) and count < VOTES["switch"]:
         worst = Counter(cable for path in paths for cable in dict.fromkeys(path)).most_common(1)[0][0]
         paths, count = [path for path in paths if worst not in path], count + 1

@@ -9,14 +9,14 @@ from orchestrator.diagnosis import Case
 from orchestrator.diagnosis.blame import outsiders, owner
 from orchestrator.diagnosis.collisions import HALF
 from orchestrator.diagnosis.observations import grouped
-from orchestrator.diagnosis.stale_tables import TIMES_TOGETHER
+from orchestrator.diagnosis.stale_tables import times_together
 from orchestrator.hunt.agenda import Agenda
 from orchestrator.hunt.booking import Booking
 from orchestrator.topology import Component, Port
 from orchestrator.topology.components import OF_TABLES
 
 # Paths through a link that are weighed, and sources on each leaf.
-SURVEY_PATHS, PROBE_PATHS, SOURCES = 6, 96, 3
+SURVEY_PATHS, PROBE_PATHS, SOURCES = 6, 32, 3
 SPINE_PAIRS = 4  # more than a few bad cables could slow. At a half, they could be each other's cause
 MOST_TRIALS = 10  # of a link that is neither cleared nor a suspect
 CHECKS = 8  # rings that collide by the tables, where a cable's name will rest on them
@@ -58,6 +58,7 @@ class Cables:
     def book_replays(self) -> None:
         """Pairs that were slow together run together again, once no part is found at fault. It shows stale tables."""
         agenda = self._agenda
+        needed = times_together(agenda.diagnosis.speed)
         waiting = {item for item, _ in agenda.loose_ends if agenda.chance_is_rare}
         waiting.update(
             item
@@ -67,7 +68,7 @@ class Cables:
         for runs in grouped(self._static, lambda item: item.observation.place).values():
             latest, together = runs[-1], sum(item.bad and item.contested for item in runs)
             ports = latest.observation.ports
-            due = latest.bad and latest.contested and together < TIMES_TOGETHER and latest not in waiting
+            due = latest.bad and latest.contested and together < needed and latest not in waiting
             if due and len(ports) == 2 and all(map(agenda.is_usable, ports)):
                 self._add((ports[0], ports[1]), "repeats")
 

@@ -5,9 +5,11 @@ import re
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
+from orchestrator.diagnosis.stale_tables import times_together
 from orchestrator.model import round_of
 from orchestrator.topology import Port, Topology
 from tests.hunt.rehearsal import fat_tree, host, hunt_of, place, rehearse, simulate, verdict_of
@@ -223,3 +225,12 @@ def test_without_tables_the_slow_spine_of_a_small_pod_is_not_laid_on_one_of_its_
     fault = {"cause": "slow-switch", "switch": "spine-1-0", "share": 0.7}
     verdict = rehearse(fat_tree(16, 1, 4, 2, units_per_pod=2, cores=2, tables=False, faults=[fault])).verdict
     assert verdict.status == "inconclusive"
+
+
+@pytest.mark.parametrize(("pairs", "slow", "times"), [(250, 2, 4), (250, 25, 4), (7000, 1200, 7)])
+def test_it_takes_longer_to_call_tables_stale_among_thousands_of_pairs_on_a_busy_fabric(pairs, slow, times):
+    static = SimpleNamespace(links=["a link"])
+    assert (
+        times_together([SimpleNamespace(observation=static, bad=index < slow) for index in range(pairs)])
+        == times
+    )
