@@ -99,6 +99,17 @@ def _loads_its_nics(each: Measurement) -> bool:
     return each.over_network and not each.result.trial.settings.mnnvl
 
 
+def cables_covered(verdict: Verdict) -> dict[str, Parts]:
+    """Of a hunt with forwarding tables. A cable counts once both its directions are measured."""
+    missing = tuple(
+        " to ".join(cable) + (" (one way only)" if ways else "")
+        for cable, ways in verdict.cables.items()
+        if ways < 2
+    )
+    total = len(verdict.cables)
+    return {"cables": Parts(total - len(missing), total, missing)} if total else {}
+
+
 def _nics(kind: Kind) -> Sequence[str | None]:
     return kind.nics or ([None] if kind.nic_gbps else [])
 

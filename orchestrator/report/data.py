@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from orchestrator.analysis.coverage import Nodes, Parts, coverage, sort_nodes
+from orchestrator.analysis.coverage import Nodes, Parts, cables_covered, coverage, sort_nodes
 from orchestrator.analysis.measurements import Cell, Grade, Measurement
 from orchestrator.config.inventory import Inventory
 from orchestrator.diagnosis.observations import grouped
@@ -64,7 +64,7 @@ class Report:
 
     @cached_property
     def coverage(self) -> dict[str, Parts]:
-        return coverage(self.measurements, self.inventories)
+        return coverage(self.measurements, self.inventories) | cables_covered(self.verdict)
 
     @cached_property
     def cells(self) -> dict[Cell, list[Measurement]]:

@@ -16,6 +16,7 @@ PART_NAMES = {
     "nics": "NICs",
     "leaves": "leaves",
     "uplinks": "leaves' uplinks",
+    "cables": "cables",
 }
 MARKS = {"!": "some trials slow", "x": "some trials failed", "?": "unverified", "+": "plateau not reached"}
 

@@ -1,7 +1,6 @@
 """verdict.json: what scripts read."""
 
 import json
-from collections.abc import Mapping
 from dataclasses import asdict
 from math import isfinite
 from pathlib import Path
@@ -31,18 +30,8 @@ def verdict_json(report: Report) -> dict[str, Any]:
         "finished": report.finished,
         "nodes": {name: fold(hosts) for name, hosts in vars(report.nodes).items()},
         "coverage": {name: asdict(parts) for name, parts in report.coverage.items()},
-        **({"cables": _cables(verdict.cables)} if verdict.cables else {}),
         "smallest_loss": verdict.smallest_loss,
         "failed_trials": {each.id: each.result.flaw.text for each in report.measurements if each.result.flaw},
-    }
-
-
-def _cables(directions: Mapping[tuple[str, str], int]) -> dict[str, Any]:
-    return {
-        "total": len(directions),
-        "measured": sum(count == 2 for count in directions.values()),
-        "one_way": sorted(cable for cable, count in directions.items() if count == 1),
-        "not_measured": sorted(cable for cable, count in directions.items() if not count),
     }
 
 

@@ -9,6 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from orchestrator.analysis.coverage import cables_covered
 from orchestrator.diagnosis.stale_tables import times_together
 from orchestrator.model import round_of
 from orchestrator.topology import Port, Topology
@@ -65,6 +66,8 @@ def test_a_healthy_fabric_passes_with_every_reachable_link_loaded_and_no_pairs_c
     assert loaded == reachable
     assert len(hunted.verdict.cables) == len(topology.peer) // 2
     assert sum(hunted.verdict.cables.values()) == len(reachable)
+    both_ways = sum(topology.peer[out] in reachable for out in reachable) // 2
+    assert cables_covered(hunted.verdict)["cables"].exercised == both_ways
     assert any("can hide" in note for note in hunted.verdict.advice) == (len(reachable) < len(topology.peer))
 
 
