@@ -53,6 +53,7 @@ def behind_a_spine(
 ) -> list[Suspect]:
     """Unknown routes that are slow alike on most leaves of their pods. Many still wait for their turn."""
     routes = [each for each in suspects if each.component.kind in ("route", "path") and each.first.crosses]
+    routes = [each for each in routes if not any(map(topology.is_shared, each.bad[0].components))]  # or busy
     if not routes or routes[0].first.origin.traffic.links:
         return []
     depth = median(each.depth for each in routes)

@@ -13,7 +13,7 @@ from orchestrator.analysis.coverage import cables_covered
 from orchestrator.diagnosis.stale_tables import times_together
 from orchestrator.model import round_of
 from orchestrator.topology import Port, Topology
-from tests.hunt.rehearsal import fat_tree, host, hunt_of, place, rehearse, simulate, verdict_of
+from tests.hunt.rehearsal import cluster, fat_tree, host, hunt_of, place, rehearse, simulate, verdict_of
 
 TWO_TIERS = {"nodes": 16, "nics": 2, "per_leaf": 4, "spines": 2}
 THREE_TIERS = {"nodes": 36, "nics": 1, "per_leaf": 4, "spines": 2, "units_per_pod": 3, "cores": 2}
@@ -237,3 +237,11 @@ def test_it_takes_longer_to_call_tables_stale_among_thousands_of_pairs_on_a_busy
         times_together([SimpleNamespace(observation=static, bad=index < slow) for index in range(pairs)])
         == times
     )
+
+
+def test_other_jobs_on_many_shared_leaves_are_not_taken_for_a_slow_spine():
+    busy = [f"leaf{unit}{rail}" for unit in range(4) for rail in "ab"]
+    truth = cluster(32, 2, 8, routes="balanced", busy_leaves=busy)
+    verdict = rehearse(truth, known=truth.only(truth.hosts[1::2] + truth.hosts[2::4])).verdict
+    assert any("slow or busy" in doubt for doubt in verdict.doubts)
+    assert not any("spine" in doubt for doubt in verdict.doubts)
