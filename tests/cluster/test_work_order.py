@@ -25,8 +25,8 @@ mkfifo console
 exec 3<>console
 ibsim -s net <console >ibsim.log 2>&1 &
 until grep -q sim:ctl /proc/net/unix; do sleep 0.1; done
-ibsim-run opensm --routing_engine ftree --log_file opensm.log </dev/null >opensm.out 2>&1 &
-until ibsim-run ibstat 2>/dev/null | grep -q Active; do sleep 0.1; done
+ibsim-run opensm --routing_engine ftree -d2 --log_file opensm.log </dev/null >opensm.out 2>&1 &
+until grep -qs "SUBNET UP" opensm.log; do sleep 0.1; done  # a port is active before the tables are whole
 while read -r line; do eval "$line" </dev/null 2>&1; echo "exit $?"; done
 """
 
