@@ -133,7 +133,7 @@ class Measurement:
     @property
     def over_network(self) -> bool:
         trial = self.result.trial
-        if self.origin.traffic.stays_on_nvlink(trial):
+        if self.origin.topology.stays_on_nvlink(trial):
             return False
         return (len(self.hosts) > 1 and not self.origin.one_machine) or trial.settings.loopback
 
@@ -201,7 +201,7 @@ class Measurement:
         if not trial.settings.mnnvl:
             return ()
         domain_of, nodes = self.origin.topology.domain_of, len(self.hosts)
-        if self.origin.traffic.stays_on_nvlink(trial):
+        if self.origin.topology.stays_on_nvlink(trial):
             return (nodes,)
         if not domain_of.keys().isdisjoint(self.hosts):
             return tuple(sorted(Counter(domain_of.get(host, (host,)) for host in self.hosts).values()))

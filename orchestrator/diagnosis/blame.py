@@ -14,14 +14,8 @@ from orchestrator.diagnosis.observations import grouped, hosts_of
 from orchestrator.topology import Component, Port
 from orchestrator.topology.components import OF_TABLES
 
-VOUCHED = (
-    "port",
-    "gpu",
-    "switch",
-    "uplinks",
-    "link",
-    "domain",
-)  # a hidden route cannot be tested apart from its trial
+# A hidden route cannot be tested apart from its trial.
+VOUCHED = ("port", "gpu", "switch", "uplinks", "link", "domain")
 SWITCH_PORTS = 3  # fewer slow ports may each have a fault of their own
 FAST_PORTS = 1 / 8  # of a slow switch's trials, since a port or two may be on the wrong leaf of the map
 SIGNIFICANT = 0.001
@@ -182,15 +176,12 @@ class Blame:
         if component.kind not in OF_TABLES:
             return [part for part in others if not self._did_better(part, item, since)]
         # Probes of cables share their leaves. Of a path, only what every probe took could have just gone bad.
-        probes = {
-            other for other, cause in self._inference.explained.items() if cause.component.kind in OF_TABLES
-        }
         in_all = set.intersection(*(set(other.components) for other in suspect.bad))
         return [
             part
             for part in others
             if not self._did_better(
-                part, item, since if part in in_all or part.kind == "switch" else 0, probes
+                part, item, since if part in in_all or part.kind == "switch" else 0, self._of_cables
             )
         ]
 
@@ -228,6 +219,13 @@ class Blame:
         if len(beside) == 1:
             beside = [*self._by_round.get(item.round - 1, ()), *self._by_round.get(item.round + 1, ())]
         return any(_alike(other, item) and other.beats(item) for other in beside)
+
+    @cached_property
+    def _of_cables(self) -> set[Evidence]:
+        """The trials that a suspect cable or spine explains."""
+        return {
+            item for item, cause in self._inference.explained.items() if cause.component.kind in OF_TABLES
+        }
 
     @cached_property
     def _by_round(self) -> dict[int, list[Evidence]]:

@@ -64,11 +64,12 @@ def behind_a_spine(
         leaves = topology.switches.keys() & seen.flows.keys()
         apart.update(leaves if apart.isdisjoint(leaves) else ())
     pods = grouped(topology.switches, topology.levels[0].get if topology.levels else bool).values()
-    named = {each.component.switch for each in routes if abs(each.depth - depth) < ALIKE / 2}
+    as_slow = [each for each in routes if abs(each.depth - depth) < ALIKE / 2]
+    named = {each.component.switch for each in as_slow}
     most = len(apart) >= MANY_LEAVES and any(2 * len(apart.intersection(pod)) >= len(pod) for pod in pods)
     if not (most or any(len(pod) > 1 and named.issuperset(pod) for pod in pods)):
         return []
-    return [each for each in routes if abs(each.depth - depth) < ALIKE / 2]
+    return as_slow
 
 
 def _long_rows(suspects: Iterable[Suspect], topology: Topology) -> list[list[Port]]:

@@ -169,11 +169,10 @@ class Inference:
         bad = [item for item, _ in own if item.bad and could_cause(component, item)]
         if not bad:
             return None
+        # One fast trial outweighs one slow one by far, and a busy fabric has thousands of these.
         fast = (speaks and item.level > -item.threshold for item, speaks in own)
         if len(bad) == 1 and component.kind in LINKS and any(fast):
-            return (
-                None  # one fast trial outweighs one slow one by far, and a busy fabric has thousands of these
-            )
+            return None
         depths: dict[Hashable, float] = {}
         cost = self._rarity(component)
         for test, like in grouped(bad, lambda item: item.test).items():
@@ -222,9 +221,7 @@ def cables_to_explain(slow: Sequence[Evidence]) -> int:
 
 def _is_often_good(component: Component, evidence: Sequence[Evidence]) -> bool:
     """Among a thousand healthy parts, one is near the threshold, and crosses it now and then."""
-    if component.kind == "domain" and isinstance(
-        evidence[0], Event
-    ):  # one pair that works clears its switches
+    if component.kind == "domain" and isinstance(evidence[0], Event):  # one working pair clears it
         return not all(item.bad for item in evidence)
     if not component.host or isinstance(evidence[0], Event):
         return False

@@ -44,7 +44,7 @@ def _load_on_an_uplink(diagnosis: Diagnosis) -> float:
     if not diagnosis.topology.ecmp:
         return 1 / diagnosis.topology.widest_link
     loads = (
-        max(len(each.pairs) for each in own) / (own[0].switch.most_uplinks)
+        max(len(each.pairs) for each in own) / own[0].switch.most_uplinks
         for own in diagnosis.exchanges.of.values()
     )
     return HASH_MARGIN * min(1, *loads)
@@ -69,7 +69,7 @@ def _uplinks_were_sampled(diagnosis: Diagnosis) -> bool:
 
 def _cannot_collide(topology: Topology) -> bool:
     two_leaves = max(map(len, topology.leaves_on.values())) == 2
-    return two_leaves and all((leaf.most_uplinks) >= leaf.size for leaf in topology.switches.values())
+    return two_leaves and all(leaf.most_uplinks >= leaf.size for leaf in topology.switches.values())
 
 
 def _notes(diagnosis: Diagnosis, quick: bool) -> Iterator[str]:

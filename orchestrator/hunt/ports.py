@@ -218,7 +218,7 @@ def _repeat(item: Evidence, booking: Booking, agenda: Agenda) -> None:
 def _crowd_for(pair: Sequence[Port], times_slow: int, booking: Booking) -> float:
     """Each time that a pair across leaves is slow, it runs again beside half as many."""
     switches = (booking.agenda.topology.switches[leaf] for leaf in booking.leaves(*pair))
-    return max(min(((each.most_uplinks) >> times_slow for each in switches), default=math.inf), 1)
+    return max(min((each.most_uplinks >> times_slow for each in switches), default=math.inf), 1)
 
 
 # The survey

@@ -14,4 +14,4 @@ def unknown_static(topology: Topology, leaf: str, target: Port) -> list[Componen
 def likely_uplink(topology: Topology, leaf: str, target: Port) -> int:
     """Subnet managers deal a leaf's destinations out over the uplinks in turn. It guides a plan, and never judges."""
     switch = topology.bundles[leaf]
-    return topology.slot[target] % (switch.most_uplinks)
+    return topology.slot[target] % switch.most_uplinks

@@ -51,13 +51,9 @@ class Traffic:
     def is_adaptive(self, trial: Trial) -> bool:
         return self.topology.adaptive and trial.settings.adaptive_routing is not False
 
-    def stays_on_nvlink(self, trial: Trial) -> bool:
-        """It may use NVLink between nodes, and no two of them are known to be in different domains."""
-        return self.topology.stays_on_nvlink(trial)
-
     def nics(self, trial: Trial, kind: Kind) -> Nics:
         """NCCL over TCP takes the system's interface, whichever NICs the inventory names."""
-        nics = () if self.stays_on_nvlink(trial) else nics_of(trial, kind)
+        nics = () if self.topology.stays_on_nvlink(trial) else nics_of(trial, kind)
         if nics and self.topology.is_striped(kind):
             return tuple(dict.fromkeys(stripe_of(kind, gpu) for gpu in trial.gpus))
         return (None,) if nics and kind.sockets and not self.topology.host_memory else nics
@@ -113,7 +109,7 @@ class Traffic:
         topology = self.topology
         if len(trial.hosts) == 1 or not topology.switches or not all(map(topology.kinds.get, trial.hosts)):
             return Counter()
-        if self.stays_on_nvlink(trial):
+        if self.topology.stays_on_nvlink(trial):
             return Counter()
         cablings = tuple(map(self._cablings[0].__getitem__, trial.hosts))
         nics = self.nics(trial, topology.kinds[trial.hosts[0]])
